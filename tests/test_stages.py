@@ -15,7 +15,7 @@ from srda.beam.stages import ClassFn, LedgerFn, MergeFn
 from srda.learning.embedding import embed_chunk
 from srda.learning.file_feed import FileFeed
 from srda.learning.messages import Chunk, Item, Position, Stamp
-from srda.learning.reader import Cursor, Reader
+from srda.learning.reader import Cursor, Pace, Reader
 from srda.learning.writer import Bag, Value
 from srda.store.create import open_or_create
 from srda.store.jobs import LEARN, Jobs
@@ -134,7 +134,8 @@ def test_a_chunk_that_a_runner_loses_fails_the_job(model, folder, monkeypatch):
     open_or_create(store, EXTERNAL, None)
     monkeypatch.setattr("srda.learning.reader.STALL_SECONDS", 0)
     with Jobs(store).alone(LEARN) as job:
-        reader, cursor = Reader(FileFeed(open_source(folder), store), model, job, 4, 1), Cursor()
+        feed = FileFeed(open_source(folder), store)
+        reader, cursor = Reader(feed, model, job, Pace(4, 4, 1)), Cursor()
         with pytest.raises(SrdaError, match="chunk 1 was not published"):
             for _ in range(5):
                 cursor, _ = reader.step(cursor)

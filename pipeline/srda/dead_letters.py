@@ -23,7 +23,7 @@ def read_topic(url: str, config: Location | None) -> Iterator[DeadLetter]:
     ) as feed:
         position = feed.start(Mark())
         while position.backlog:
-            items, position = feed.read(position, 1)
+            items, position, _ = feed.read(position, 1)
             for letter, *_ in items:
                 if isinstance(letter, DeadLetter) and (text := str(letter)) not in seen:
                     seen.add(text)

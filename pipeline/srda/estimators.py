@@ -12,8 +12,9 @@ from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from srda.maths.head import Head
+from srda.maths.intake import by_label
 from srda.maths.memory import Memory
-from srda.maths.rows import Array, Rows, groups
+from srda.maths.rows import Array, Rows
 from srda.maths.rule import Priors, Rule
 from srda.maths.running import symmetric
 
@@ -54,11 +55,11 @@ class _StreamingDiscriminant(ClassifierMixin, BaseEstimator):
 
     def learn_one(self, x: ArrayLike, y: Any, timestamp: float | None = None) -> Self:
         """Learn one vector (d,)."""
-        row = np.array(x)[None]
+        row = np.asarray(x)[None]
         if self._is_plain(row) and (
             y in self._memory or (type(y) in (str, int) and self._memory.accepts(y))
         ):
-            self._memory.update(y, Rows(row, self._times(timestamp, 1)))
+            self._memory.update([y], Rows(row, self._times(timestamp, 1)))
             return self
         return self.partial_fit(row, [y], timestamps=timestamp)
 
@@ -111,18 +112,18 @@ class _StreamingDiscriminant(ClassifierMixin, BaseEstimator):
             raise ValueError("base is 'empirical' or 'oas', and covariance 'plastic' or 'fixed'")
         if not restart and self.half_life != self._half_life:
             raise ValueError("half_life cannot change once learning has begun; call fit")
-        by_label = self._grouped(X, y, timestamps, restart)
+        labels, rows = self._checked(X, y, timestamps, restart)
         if restart:
             self._half_life = self.half_life
             self._memory = Memory(self.n_features_in_, self._shares_scatter)
-        for label, rows in by_label.items():
-            self._memory.update(label, rows)
+        self._memory.update(labels, rows)
         if restart:
-            self._memory.settle_base(by_label, self.base == "oas", self.covariance == "fixed")
+            self._memory.settle_base(labels, rows, self.base == "oas", self.covariance == "fixed")
         return self
 
-    def _grouped(self, X: Any, y: Any, timestamps: Any, restart: bool = False) -> dict[Any, Rows]:
-        """Copies of the rows, by label."""
+    def _checked(
+        self, X: Any, y: Any, timestamps: Any, restart: bool = False
+    ) -> tuple[list[Any], Rows]:
         plain = isinstance(y, np.ndarray) and y.dtype.kind in "iuU" and not restart
         if not (plain and self._is_plain(X) and y.shape == X.shape[:1]):
             X, y = validate_data(self, X, y, reset=restart, dtype=_FLOATS)
@@ -130,13 +131,10 @@ class _StreamingDiscriminant(ClassifierMixin, BaseEstimator):
                 raise ValueError(f"Unknown label type: {kind}. Labels are text or whole numbers.")
             if max(X.max(), -X.min()) > np.finfo(np.float32).max:
                 raise ValueError("X holds values too large for float32")
-        names, which = np.unique(y, return_inverse=True)
-        if not (restart or self._memory.accepts(names[0])):
+        labels = y.tolist()
+        if not (restart or self._memory.accepts(labels[0])):
             raise ValueError("labels must be all text or all numbers")
-        rows = Rows(X, self._times(timestamps, len(X)))
-        return {
-            k: rows[at] for k, at in zip(names.tolist(), groups(which, len(names)), strict=True)
-        }
+        return labels, Rows(X, self._times(timestamps, len(X)))
 
     def _is_plain(self, X: Any) -> bool:
         """Whether X surely passes scikit-learn's validation, which costs more than learning it."""
@@ -182,7 +180,7 @@ class _Correctable(_StreamingDiscriminant):
         check_is_fitted(self)
         if self.half_life is not None and timestamps is None:
             raise ValueError("with a half_life, unlearning needs the rows' timestamps")
-        self._memory.revert(self._grouped(X, y, timestamps))
+        self._memory.revert(by_label(*self._checked(X, y, timestamps)))
         return self
 
     def relabel(
@@ -190,7 +188,7 @@ class _Correctable(_StreamingDiscriminant):
     ) -> Self:
         """Move learned rows from their labels `old` (n,) to `new` (n,)."""
         check_is_fitted(self)
-        self._grouped(X, new, timestamps)  # so that bad labels change nothing
+        self._checked(X, new, timestamps)  # so that bad labels change nothing
         return self.unlearn(X, old, timestamps).partial_fit(X, new, timestamps=timestamps)
 
     def forget(self, label: Any) -> Self:

@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from srda.classifier import Classifier
+from srda.learning.claims import claims_of
 from srda.learning.embedding import embed_chunk
 from srda.learning.messages import Chunk, EmbeddedChunk, Item, Stamp
 from srda.learning.names import Names
@@ -124,9 +125,11 @@ class Model(Classifier):
                     f"{letter.source}: {letter.reason}" if letter.source else letter.reason
                 )
             # In a stream its image might yet come; here it can only be a mistake.
-            by_id = {claim.key: claim.id for claim in chunk.claims if not claim.standing.digest}
+            claims = chunk.claims
+            by_id = {c.key: c.id for c in claims_of(claims.filter(claims["digest"].is_null()))}
             known = {key for key, each in ledger.index.get(list(by_id)).items() if each.digest}
-            for key in by_id.keys() - known - {c.key for c in chunk.claims if c.standing.digest}:
+            known.update(claims["key"].filter(claims["digest"].is_valid()).to_pylist())
+            for key in by_id.keys() - known:
                 raise Unknown(f"the model has no image with the id {by_id[key]!r}")
             return chunk
 

@@ -4,10 +4,13 @@ import time
 from collections.abc import Iterator, Sequence
 from functools import partial
 
+import pyarrow as pa
+
 from srda.backbone.names import require_same
+from srda.learning.claims import NO_CLAIMS, claims_table
 from srda.learning.ledger import Ledger
-from srda.learning.messages import Claim, EmbeddedChunk, Stamp
-from srda.learning.standing import NOTHING, Standing
+from srda.learning.messages import EmbeddedChunk, Stamp
+from srda.learning.standing import NOTHING
 from srda.learning.writer import Writer
 from srda.store.jobs import LEARN, Job, Jobs
 from srda.store.manifest import ClassLine, Event, Manifest, Mark, new_id
@@ -38,15 +41,15 @@ def merge(sources: Sequence[Location], model: Location) -> Manifest:
             for claims in _claims(Ledger(snapshot.store, snapshot.manifest)):
                 writer.write(partial(_chunk, claims, []), len(claims), more=1)
         events = [event for snapshot in snapshots for event in snapshot.manifest.events]
-        writer.write(partial(_chunk, [], events), len(events))
+        writer.write(partial(_chunk, NO_CLAIMS, events), len(events))
     return store.manifest()
 
 
-def _chunk(claims: list[Claim], events: list[Event], stamp: Stamp) -> EmbeddedChunk:
+def _chunk(claims: pa.Table, events: list[Event], stamp: Stamp) -> EmbeddedChunk:
     return EmbeddedChunk(stamp, claims, events, [])
 
 
-def _claims(ledger: Ledger) -> Iterator[list[Claim]]:
+def _claims(ledger: Ledger) -> Iterator[pa.Table]:
     """Every id's standing, a page at a time."""
     for start, table in ledger.pages:
         rows = [Row(**fields) for fields in table.to_pylist()]
@@ -55,11 +58,9 @@ def _claims(ledger: Ledger) -> Iterator[list[Claim]]:
         for number, row in enumerate(rows, start):
             standing = standings.get(row.key or b"", NOTHING)
             if standing != NOTHING and standing.vector_row in (None, number):
-                fresh = Standing(*standing[:7])
-                claims.append(
-                    Claim(row.key or b"", row.id, fresh, row.vector, row.source, row.metadata)
-                )
-        yield claims
+                image = row.key, row.id, row.vector, row.source, row.metadata
+                claims.append((*image, *standing[:-1]))
+        yield claims_table(claims)
 
 
 def export(model: Location, target: Location, snapshot: int | None = None) -> Manifest:

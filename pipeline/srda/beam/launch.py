@@ -14,14 +14,16 @@ from srda.beam.direct import run_direct
 from srda.beam.pipeline import Stream
 from srda.beam.portable import JobFailed, Portable
 from srda.beam.resource import Resource
+from srda.learning.ahead import AheadFeed, Recipe
 from srda.learning.feed import MAX_CHUNK_RECORDS, Feed
-from srda.learning.reader import Reader, mark_of
+from srda.learning.reader import Pace, Reader, mark_of
 from srda.runners import Runner
-from srda.store.jobs import Job, Jobs
+from srda.store.jobs import LEARN, Job, Jobs
 from srda.store.store import Store
 from srda_schemas import SrdaError
 
 CHUNK_SECONDS = 0.5  # of backbone work between snapshots
+BACKLOG_CHUNKS = 3  # joined into one, but not between processes, where they cost more to copy
 REMOTE_CHUNK_IMAGES = 128
 
 log = logging.getLogger(__name__)
@@ -52,7 +54,11 @@ class Launch:
         jobs, model = Jobs(store), store.location
         if self._portable is None:
             held = embedder()  # the stages share it for as long as it is held
-            local = Reader(self._feed, model, job, _chunk_images(held), window=1)
+            if job.role == LEARN and job.topic and held.threads > 1:
+                recipe = Recipe(self._make_feed, held.spec, store.manifest().half_life)
+                self._feed = AheadFeed(self._feed, recipe)
+            images = _chunk_images(held)
+            local = Reader(self._feed, model, job, Pace(images, BACKLOG_CHUNKS * images, window=1))
             with self._stopping(jobs, job):
                 return run_direct(Stream(Resource.of(local), work, stages, spread=False))
         window, failures = 2 * self._portable.workers + 2, 0
@@ -95,7 +101,7 @@ class Launch:
 
 
 def _reader(feed: Callable[[], Feed], model: str, job: Job, window: int) -> Reader:
-    return Reader(feed(), model, job, REMOTE_CHUNK_IMAGES, window)
+    return Reader(feed(), model, job, Pace(REMOTE_CHUNK_IMAGES, REMOTE_CHUNK_IMAGES, window))
 
 
 def _chunk_images(embedder: Embedder) -> int:

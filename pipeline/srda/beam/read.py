@@ -78,7 +78,7 @@ class ReadChunks(beam.DoFn):
                     return
                 more = chunk is not None and chunk.stamp.position.backlog > 0
                 if chunk:
-                    self._records.inc(len(chunk.items))
+                    self._records.inc(chunk.stamp.records)
                     yield chunk
                 del chunk
         if not cursor.done:

@@ -8,6 +8,7 @@ import numpy as np
 from srda.learning.feed import MAX_CHUNK_RECORDS
 from srda.learning.messages import Entry, Piece
 from srda.maths.rows import Rows
+from srda.maths.shapes import squared
 from srda.store.manifest import ClassLine, Manifest
 from srda.store.tables import Signed, by_class, split
 
@@ -76,6 +77,5 @@ class Dealer:
 
 
 def _mass(rows: Rows, besides: float = _NONE) -> float:
-    squares = np.einsum("nd,nd->n", rows.vectors, rows.vectors, dtype=np.float32)
-    masses = rows.times + np.log2(squares + 1e-12, dtype=np.float64)
+    masses = rows.times + np.log2(squared(rows.vectors.astype(np.float64)) + 1e-12)
     return float(np.logaddexp2.reduce(masses, initial=besides))

@@ -1,10 +1,14 @@
 """The parallel stage: replace a chunk's pixels by vectors, rounded once and for all."""
 
 import json
+from typing import Any
+
+import pyarrow as pa
 
 from srda.backbone.embedder import Embedder
-from srda.learning.messages import Chunk, Claim, EmbeddedChunk
-from srda.learning.standing import NEVER, Standing, digest_of
+from srda.learning.claims import claims_table
+from srda.learning.messages import Chunk, EmbeddedChunk, Item
+from srda.learning.standing import NEVER, digest_of
 from srda.store.manifest import Event
 from srda.store.tables import HALF
 from srda_schemas import DeadLetter, LabelledImage, now
@@ -15,10 +19,18 @@ MIN_AHEAD_SECONDS = 60
 
 
 def embed_chunk(chunk: Chunk, embedder: Embedder, half_life: float | None) -> EmbeddedChunk:
+    claims, events, rejects = embed_items(chunk.items, embedder, half_life)
+    return EmbeddedChunk(chunk.stamp, pa.concat_tables([chunk.claims, claims]), events, rejects)
+
+
+def embed_items(
+    items: list[Item], embedder: Embedder, half_life: float | None
+) -> tuple[pa.Table, list[Event], list[DeadLetter]]:
+    """Each item gives one of the three."""
     ahead = max(MIN_AHEAD_SECONDS, min(MAX_AHEAD_SECONDS, half_life or MAX_AHEAD_SECONDS))
     latest = now() + ahead * 1e6
-    rejects = [item.record for item in chunk.items if isinstance(item.record, DeadLetter)]
-    good = [(item.record, item) for item in chunk.items if isinstance(item.record, LabelledImage)]
+    rejects = [item.record for item in items if isinstance(item.record, DeadLetter)]
+    good = [(item.record, item) for item in items if isinstance(item.record, LabelledImage)]
     vectors, failures = embedder([record for record, _ in good])
     halves = vectors.astype(HALF)
     claims, events = [], []
@@ -37,10 +49,10 @@ def embed_chunk(chunk: Chunk, embedder: Embedder, half_life: float | None) -> Em
             if content is not None:
                 digest, vector = digest_of(content), halves[at].tobytes()
             image_time = time if digest else NEVER
+            labels: tuple[Any, ...] = record.label, time, None, NEVER
             if record.correction:
-                standing = Standing(None, NEVER, record.label, time, image_time, digest)
-            else:
-                standing = Standing(record.label, time, None, NEVER, image_time, digest)
+                labels = None, NEVER, record.label, time
             metadata = json.dumps(record.metadata) if record.metadata else None
-            claims.append(Claim(digest_of(id.encode()), id, standing, vector, source, metadata))
-    return EmbeddedChunk(chunk.stamp, claims, events, rejects)
+            key = digest_of(id.encode())
+            claims.append((key, id, vector, source, metadata, *labels, image_time, digest, False))
+    return claims_table(claims), events, rejects

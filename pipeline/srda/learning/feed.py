@@ -1,13 +1,23 @@
 """A source of records that can be read from any position."""
 
 from abc import ABC, abstractmethod
+from typing import NamedTuple
 
+import pyarrow as pa
+
+from srda.learning.claims import NO_CLAIMS
 from srda.learning.messages import Item, Position
 from srda.store.manifest import Mark
 from srda_schemas import ImageRequest
 
 MAX_CHUNK_RECORDS = 16384
 MAX_CHUNK_BYTES = 40 * 2**20
+
+
+class Read(NamedTuple):
+    items: list[Item]
+    position: Position  # after them
+    claims: pa.Table = NO_CLAIMS  # as in Chunk
 
 
 class Feed(ABC):
@@ -18,7 +28,7 @@ class Feed(ABC):
         """Where the mark leaves off."""
 
     @abstractmethod
-    def read(self, position: Position, images: int) -> tuple[list[Item], Position]:
+    def read(self, position: Position, images: int) -> Read:
         """The next chunk, of at most `images` images. Returns within about a second, even empty."""
 
     def close(self) -> None:  # noqa: B027

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from srda.learning.feed import Basket, Feed
+from srda.learning.feed import Basket, Feed, Read
 from srda.learning.messages import Item, Position
 from srda.learning.standing import digest_of
 from srda.store.manifest import Mark
@@ -29,13 +29,13 @@ class FileFeed(Feed):
         self._known = store.read(lambda manifest: _known_files(Snapshot(store, manifest)))
         return Position({0: 0}, {0: len(self._entries)})
 
-    def read(self, position: Position, images: int) -> tuple[list[Item], Position]:
+    def read(self, position: Position, images: int) -> Read:
         basket, at = Basket(images), position.offsets[0]
         deadline = time.monotonic() + 1
         while at < len(self._entries) and not basket.full and time.monotonic() < deadline:
             basket.add(self._item(self._entries[at]))
             at += 1
-        return basket.items, replace(position, offsets={0: at})
+        return Read(basket.items, replace(position, offsets={0: at}))
 
     def _item(self, entry: Entry) -> Item:
         record = entry.record(self._timestamp)

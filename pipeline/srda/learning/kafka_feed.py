@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from kafka import TopicPartition, errors
 
-from srda.learning.feed import Basket, Feed
+from srda.learning.feed import MAX_CHUNK_RECORDS, Basket, Feed, Read
 from srda.learning.messages import Item, Position
 from srda.store.manifest import Mark
 from srda.store.store import Location
@@ -18,6 +18,7 @@ from srda_producers.topic import CONNECT_SECONDS, Topic, TopicInfo
 from srda_schemas import BadRecord, DeadLetter, Origin, SrdaError
 
 GATHER_SECONDS = 0.2  # a trickle is published at most this often
+BACKLOG_SECONDS = 1.0  # and under a backlog, where nobody waits for one record
 IDLE_SECONDS = 0.5
 OUTAGE_SECONDS = 20  # a restarting broker is waited for this long
 
@@ -68,7 +69,7 @@ class KafkaFeed(Feed):
             log.warning("the first %d offsets of %s have expired; learning the rest", expired, name)
         return Position(offsets, ends, info.id, name)
 
-    def read(self, position: Position, images: int) -> tuple[list[Item], Position]:
+    def read(self, position: Position, images: int) -> Read:
         if position != self._at:
             self._seek(position)
         basket = Basket(images)
@@ -79,7 +80,8 @@ class KafkaFeed(Feed):
                     break
                 self._poll(position, wait)
             if not basket.items and any(self._fetched.values()):
-                deadline = time.monotonic() + GATHER_SECONDS
+                deep = position.backlog > MAX_CHUNK_RECORDS
+                deadline = time.monotonic() + (BACKLOG_SECONDS if deep else GATHER_SECONDS)
             for messages in self._fetched.values():
                 while messages and not basket.full:
                     basket.add(self._item(messages.popleft(), position))
@@ -89,7 +91,7 @@ class KafkaFeed(Feed):
             raise self._made_again()
         self._at = position = self._advanced(position)
         added = dict.fromkeys(set(info.partitions) - position.offsets.keys(), 0)
-        return basket.items, replace(position, offsets=position.offsets | added)
+        return Read(basket.items, replace(position, offsets=position.offsets | added))
 
     def close(self) -> None:
         self._consumer.close(autocommit=False, timeout_ms=1000)

@@ -7,17 +7,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from srda.learning.claims import Claim, claims_of, learned_rows
 from srda.learning.dealer import Dealer
 from srda.learning.index import Index
-from srda.learning.messages import Claim, EmbeddedChunk, Entry, Piece
+from srda.learning.messages import EmbeddedChunk, Entry, Piece
 from srda.learning.names import FORGOTTEN, Names
 from srda.learning.pages import Pages
-from srda.learning.standing import NOTHING, Standing, digest_of
+from srda.learning.standing import NEVER, NOTHING, Standing, digest_of
 from srda.maths.rows import Rows
 from srda.store.manifest import Manifest
 from srda.store.snapshot import Snapshot
 from srda.store.store import Store
-from srda.store.tables import Row, by_class, ledger_table, signs_of
+from srda.store.tables import Row, by_class, signs_of, table_of
 from srda_schemas import Codec, DeadLetter
 
 
@@ -49,16 +50,18 @@ class Ledger:
     def take(self, chunk: EmbeddedChunk) -> tuple[Entry, list[Piece]]:
         """Enter the chunk that follows the last one."""
         # 1. Each id's new standing, and the claim that brought its image.
-        rejects = {_reject_key(letter): letter for letter in chunk.rejects}
-        olds = self.index.get([*(claim.key for claim in chunk.claims), *rejects])
-        news: dict[bytes, tuple[Standing, Claim | None]] = {}
-        for claim in chunk.claims:
-            old, best = news.get(claim.key) or (olds.get(claim.key), None)
-            new = old.join(claim.standing) if old else claim.standing
-            news[claim.key] = new, claim if not (old and best) or new[4:6] != old[4:6] else best
         before = self.names
         if chunk.events:
             self.names = Names([*before.events, *chunk.events])
+        usual, claims = self._sorted(chunk.claims)
+        rejects = {_reject_key(letter): letter for letter in chunk.rejects}
+        olds = self.index.get([*(claim.key for claim in claims), *rejects])
+        news: dict[bytes, tuple[Standing, Claim | None]] = {}
+        for claim in claims:
+            old, best = news.get(claim.key) or (olds.get(claim.key), None)
+            new = old.join(claim.standing) if old else claim.standing
+            news[claim.key] = new, claim if not (old and best) or new[4:6] != old[4:6] else best
+        if chunk.events:
             for key, old in self.index.having(self.names.changed_since(before)):
                 olds[key] = old
                 news.setdefault(key, (old, None))
@@ -69,11 +72,11 @@ class Ledger:
         conflicts -= sum(olds[key].contested for key in olds.keys() & standings.keys())
         for key, letter in rejects.items():
             if key not in olds:  # a reject counts once too
-                standings[key] = NOTHING
                 rows.append(_note(key, NOTHING, self._codec.encode(letter)))
-        self.index.put(standings)
         stamp, start = chunk.stamp, self.pages.end
-        entry = Entry(stamp, start, ledger_table(rows), conflicts, self.names.events)
+        table = pa.concat_tables([table_of(rows), learned_rows(usual, start + len(rows))])
+        entry = Entry(stamp, start, table.combine_chunks(), conflicts, self.names.events)
+        self.index.replay(entry.table)
         self.pages.append(entry)
 
         # 3. Erase forgotten images, once nothing is left to read that could still relabel one.
@@ -85,6 +88,14 @@ class Ledger:
         entry = entry._replace(classes=lines, repool=repool, erasing=self._erasing)
         self.pages.recent[-1], self.chunk = entry, stamp.chunk
         return entry, pieces
+
+    def _sorted(self, claims: pa.Table) -> tuple[pa.Table, list[Claim]]:
+        """The new images under plain labels, about which there is nothing to decide; the rest."""
+        special = pa.array([None, *self.names.special()], pa.string())
+        usual = self.index.first_met(claims["key"])
+        usual &= claims["vector"].is_valid().to_numpy() & (claims["fix_time"].to_numpy() == NEVER)
+        usual &= ~(claims["contested"].to_numpy() | pc.is_in(claims["plain"], special).to_numpy())
+        return claims if usual.all() else claims.filter(usual), claims_of(claims.filter(~usual))
 
     def _rows(
         self,
@@ -148,10 +159,10 @@ class Ledger:
             erased += (start + np.flatnonzero(mask)).tolist()
         # An id that had other labels too keeps its standing, lest a replay of one revive it.
         stubs = {key: each.without_image() for key, each in gone.items() if each.contested}
+        more = table_of([_note(key, each) for key, each in stubs.items()])
         self.index.drop(gone)
-        self.index.put(stubs)
+        self.index.replay(more)
         self._erasing = False
-        more = ledger_table([_note(key, each) for key, each in stubs.items()])
         self.pages.end += more.num_rows
         table = pa.concat_tables([entry.table, more])
         entry = entry._replace(table=table, erased=erased, dropped=list(gone.keys() - stubs.keys()))

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from srda.learning.standing import Standing
+from srda.learning.claims import NO_CLAIMS
 from srda.maths.rows import Rows
 from srda.maths.running import Residuals
 from srda.store.manifest import ClassLine, Event, Mark, TopicOffsets
@@ -65,22 +65,12 @@ class Item(NamedTuple):
 class Chunk(NamedTuple):
     stamp: Stamp
     items: list[Item]
-
-
-class Claim(NamedTuple):
-    """A record about an image, with its pixels replaced by a vector."""
-
-    key: bytes
-    id: str | None
-    standing: Standing
-    vector: bytes | None  # float16
-    source: str | None
-    metadata: str | None  # JSON
+    claims: pa.Table = NO_CLAIMS  # of further records, which needed no backbone
 
 
 class EmbeddedChunk(NamedTuple):
     stamp: Stamp
-    claims: list[Claim]
+    claims: pa.Table
     events: list[Event]
     rejects: list[DeadLetter]
 

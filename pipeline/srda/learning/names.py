@@ -54,6 +54,10 @@ class Names:
             return None
         return self.name(plain) if self._grave(plain, plain_time) is None else FORGOTTEN
 
+    def special(self) -> set[str]:
+        """The labels that may not simply mean the class of that name."""
+        return {label for label, name in self._names.items() if label != name} | self.forgotten()
+
     def forgotten(self) -> set[str]:
         return set(self._graves)
 

@@ -11,7 +11,6 @@ from srda.store.manifest import Mark, new_id
 from srda.store.store import Store
 from srda_schemas import SrdaError
 
-BACKLOG_CHUNKS = 3
 STALL_SECONDS = 600
 
 
@@ -22,11 +21,15 @@ class Cursor(NamedTuple):
     done: bool = False
 
 
-class Reader:
-    """A chunk holds about `images` images, and at most `window` chunks are unpublished."""
+class Pace(NamedTuple):
+    images: int  # in a chunk
+    most: int  # in a chunk, under a backlog
+    window: int  # chunks that may be unpublished
 
-    def __init__(self, feed: Feed, model: str, job: Job, images: int, window: int) -> None:
-        self.feed, self._job, self._images, self._window = feed, job, images, window
+
+class Reader:
+    def __init__(self, feed: Feed, model: str, job: Job, pace: Pace) -> None:
+        self.feed, self._job, self._pace = feed, job, pace
         self._store = Store(model)
         self._jobs = Jobs(self._store)
         self._beating: threading.Event | None = None
@@ -63,18 +66,18 @@ class Reader:
             self._waiting = mark.chunk, time.monotonic()
         elif time.monotonic() - self._waiting[1] > STALL_SECONDS:  # a runner has lost it
             raise SrdaError(f"chunk {mark.chunk + 1} was not published in {STALL_SECONDS} s")
-        if ending or untaught or unpublished >= self._window:
+        if ending or untaught or unpublished >= self._pace.window:
             time.sleep(0.05)  # backpressure that needs nothing from the runner
             return cursor, None
         # Deep in a backlog nobody waits for one image, and larger chunks cost less to publish.
-        # Between processes they cost more to copy.
-        large = BACKLOG_CHUNKS * self._images
-        deep = self._window == 1 and last.position.backlog > 2 * large
-        items, position = self.feed.read(last.position, large if deep else self._images)
-        if not items and position == last.position:
+        deep = last.position.backlog > 2 * self._pace.most
+        images = self._pace.most if deep else self._pace.images
+        items, position, claims = self.feed.read(last.position, images)
+        records = len(items) + len(claims)
+        if not records and position == last.position:
             return cursor, None
-        last = last._replace(chunk=last.chunk + 1, records=len(items), position=position)
-        return Cursor(last), Chunk(last, items)
+        last = last._replace(chunk=last.chunk + 1, records=records, position=position)
+        return Cursor(last), Chunk(last, items, claims)
 
 
 def mark_of(store: Store, role: str) -> Mark:

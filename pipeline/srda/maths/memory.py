@@ -1,16 +1,21 @@
 """An estimator's statistics, by label."""
 
+import threading
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from srda.maths.classes import Classes, pool
 from srda.maths.head import Head
+from srda.maths.intake import Intake
 from srda.maths.moments import Moments
 from srda.maths.rows import Array, Rows
 from srda.maths.rule import Rule
 from srda.maths.running import Centre, Scatter
+
+_BUILDING = threading.Lock()  # a first prediction does the waiting work, and two must not share it
 
 
 class Memory:
@@ -26,13 +31,13 @@ class Memory:
         self._head: tuple[Rule, np.dtype, Head] | None = None
 
     def __contains__(self, label: Any) -> bool:
-        return label in self._classes
+        return label in self._classes or label in self._intake.names
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_head": None}
 
     def labels(self) -> list[Any]:
-        return sorted(self._classes)
+        return sorted(self._settled())
 
     def label_array(self) -> Array:
         if self._labels is None:
@@ -41,22 +46,16 @@ class Memory:
 
     def accepts(self, label: Any) -> bool:
         """Labels are all text or all numbers."""
-        return isinstance(label, str) == isinstance(next(iter(self._classes), label), str)
+        other = next(iter(self._classes or self._intake.names), label)
+        return isinstance(label, str) == isinstance(other, str)
 
     def centres(self) -> list[Centre]:
-        found = (self._classes[label] for label in self.labels())
+        found = map(self._settled().__getitem__, self.labels())
         return [each if self._shared else each.centre for each in found]
 
-    def update(self, label: Any, rows: Rows) -> None:
-        self._head = None
-        if label not in self._classes:
-            self._labels = None
-            self._classes[label] = (Centre if self._shared else Moments).empty(self._width)
-        if self._shared:
-            self._classes[label], residuals = self._classes[label].update(rows)
-            self._shared.add(residuals)
-        else:
-            self._classes[label].update(rows)
+    def update(self, labels: list[Any], rows: Rows) -> None:
+        self._head = self._labels = None
+        self._deal(self._intake.add(labels, rows))
 
     def revert(self, by_label: Mapping[Any, Rows]) -> None:
         """All or nothing."""
@@ -76,24 +75,24 @@ class Memory:
         return moments
 
     def include(self, label: Any, moments: Moments) -> None:
-        self._classes[label] = self._classes[label] + moments if label in self else moments
+        self._classes[label] = self._moments(label) + moments if label in self else moments
         self._head = self._labels = None
 
-    def settle_base(self, first: Mapping[Any, Rows], shrink: bool, fix: bool) -> None:
+    def settle_base(self, labels: list[Any], rows: Rows, shrink: bool, fix: bool) -> None:
         """Apply the options that depend on the first batch."""
-        if shrink and sum(map(len, first.values())) > len(first):
+        if shrink and len(labels) > len(self._settled()):
             from sklearn.covariance import oas
 
             classes = self.classes()
-            pairs = zip(self.labels(), classes.centres, strict=True)
-            centred = np.concatenate([first[label].vectors - c.mean for label, c in pairs])
+            centres = dict(zip(self.labels(), classes.centres, strict=True))
+            centred = rows.vectors - np.array([centres[label].mean for label in labels])
             shift = np.tril(oas(centred, assume_centered=True)[0]) - classes.covariance()
             self._base = classes.scatter_of(shift)
         if fix:
             self._fixed = self.classes().covariance()
 
     def classes(self) -> Classes:
-        if not self._classes:
+        if not self._settled():
             raise ValueError("every class has been removed")
         found = [self._classes[label] for label in self.labels()]
         pooled = self._shared.copy() if self._shared else pool(found, self._width)
@@ -105,11 +104,30 @@ class Memory:
         return classes._replace(pooled=classes.scatter_of(self._fixed))
 
     def head(self, rule: Rule, dtype: np.dtype) -> Head:
-        if self._head is None or self._head[:2] != (rule, dtype):
-            self._head = rule, dtype, Head.of(self.labels(), self.classes(), rule, dtype)
-        return self._head[2]
+        with _BUILDING:
+            if self._head is None or self._head[:2] != (rule, dtype):
+                self._head = rule, dtype, Head.of(self.labels(), self.classes(), rule, dtype)
+            return self._head[2]
+
+    @cached_property
+    def _intake(self) -> Intake:
+        return Intake()
+
+    def _settled(self) -> dict[Any, Any]:
+        self._deal(self._intake.drain())
+        return self._classes
+
+    def _deal(self, by_label: Mapping[Any, Rows]) -> None:
+        for label, rows in by_label.items():
+            if label not in self._classes:
+                self._classes[label] = (Centre if self._shared else Moments).empty(self._width)
+            if self._shared:
+                self._classes[label], residuals = self._classes[label].update(rows)
+                self._shared.add(residuals)
+            else:
+                self._classes[label].update(rows)
 
     def _moments(self, label: Any) -> Moments:
         if label not in self:
             raise ValueError(f"there is no class {label!r}")
-        return self._classes[label]
+        return self._settled()[label]

@@ -8,7 +8,7 @@ import copy
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack
 
 from srda.maths.rows import Array, Rows
 
@@ -122,9 +122,9 @@ class Scatter:
 
     def include(self, other: "Scatter") -> None:
         theirs, _ = other._fold(), self._fold()
-        if theirs.any():
+        if theirs[0] or theirs.any():
             ours = self._advanced(other._time)
-            ours += theirs * 2.0 ** (other._time - self._time)
+            self._sum = blas.daxpy(theirs, ours, a=2.0 ** (other._time - self._time))
 
     def lower(self) -> Array:
         """A new (d, d) matrix in Fortran order, with the upper triangle left at zero."""

@@ -1,7 +1,7 @@
 """The bytes of the data files: ledger segments in Arrow, statistics in safetensors."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -69,9 +69,9 @@ class Signed(NamedTuple):
         return centre.update(self.added)[0].revert(self.removed)[0]
 
 
-def ledger_table(rows: list[Row]) -> pa.Table:
-    columns = zip(*rows, strict=True) if rows else [[]] * len(LEDGER)
-    return pa.Table.from_arrays([list(column) for column in columns], schema=LEDGER)
+def table_of(rows: Sequence[tuple[Any, ...]], schema: pa.Schema = LEDGER) -> pa.Table:
+    columns = zip(*rows, strict=True) if rows else [[]] * len(schema)
+    return pa.Table.from_arrays([list(column) for column in columns], schema=schema)
 
 
 def table_bytes(table: pa.Table) -> bytes:
@@ -89,9 +89,19 @@ def signs_of(table: pa.Table) -> Array:
     return table["sign"].fill_null(0).to_numpy()
 
 
+def fixed(column: pa.ChunkedArray, dtype: np.dtype) -> Array:
+    """A binary column in which every value is one item of this type, without a copy if it can."""
+    values = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+    if not len(values):
+        return np.empty(0, dtype)
+    _, offsets, data = values.buffers()
+    first, last = np.frombuffer(offsets, np.int32)[[values.offset, values.offset + len(values)]]
+    return np.frombuffer(data[first:last], dtype)
+
+
 def rows_of(table: pa.Table, width: int, half_life: float | None) -> Rows:
     """Of a table in which every row has a vector."""
-    vectors = np.frombuffer(b"".join(table["vector"].to_pylist()), HALF).reshape(-1, width)
+    vectors = fixed(table["vector"], np.dtype((HALF, (width,))))
     return (
         Rows(vectors, table["time"].to_numpy() / (half_life * 1e6))
         if half_life
@@ -106,7 +116,8 @@ def by_class(
     signs = signs_of(table)
     places = np.flatnonzero(signs)
     if len(places):
-        signed = table.select(["label", "vector", "time"]).take(places)
+        signed = table.select(["label", "vector", "time"])
+        signed = signed if len(places) == len(signs) else signed.take(places)
         rows, labels = rows_of(signed, width, half_life), signed["label"].combine_chunks()
         coded = labels.dictionary_encode()
         which = groups(coded.indices.to_numpy(), len(coded.dictionary))
