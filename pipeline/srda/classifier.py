@@ -4,13 +4,17 @@ import logging
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
 
 from srda.backbone.embedder import Embedder
+from srda.backbone.engines import has_cuda
 from srda.backbone.names import matching
-from srda.heads import Heads, Ready
+from srda.backbone.spec import BackboneSpec
+from srda.heads import Heads, Ready, factoring
+from srda.maths.pairs import Device
 from srda.maths.rows import Array
 from srda.store.store import Location, Store, Untaught
 from srda_producers.pictures import ImageLike, file_bytes
@@ -20,6 +24,7 @@ from srda_schemas import BadRecord, Candidate, DeadLetter, ImageRequest, Predict
 Result = TypeVar("Result")
 
 POLL_SECONDS = 0.1
+_BLOCK = 4096  # requests whose probabilities for every class are held at once
 _BATCH_IMAGES = 512
 _BATCH_BYTES = 64 * 2**20
 
@@ -52,7 +57,8 @@ class Classifier:
             matching(self.store.manifest(snapshot).backbone, backbone), threads
         )
         self.on_swap: Callable[[Ready, Ready], None] | None = None
-        self._heads = Heads(self.store, snapshot, live=live)
+        device = partial(_device, self.embedder.spec)
+        self._heads = Heads(self.store, snapshot, live=live, device=device)
         self._snapshot = snapshot
         self._frozen: Ready | None = None
         self._live, self._closed = live, threading.Event()
@@ -80,7 +86,8 @@ class Classifier:
     ) -> list[Prediction | DeadLetter]:
         """A prediction or a dead letter for each request. Dead letters pass through."""
         good = [request for request in requests if isinstance(request, ImageRequest)]
-        answers = iter(self._answers(good, *self.embedder(good), top) if good else ())
+        blocks = (good[at : at + _BLOCK] for at in range(0, len(good), _BLOCK))
+        answers = (one for each in blocks for one in self._answers(each, *self.embedder(each), top))
         return [each if isinstance(each, DeadLetter) else next(answers) for each in requests]
 
     def ready(self) -> Ready:
@@ -117,10 +124,8 @@ class Classifier:
         """A head that is not live reads classes as it goes, and starts again if they are gone."""
         if self._live or self._frozen:
             return use(self.ready())
-        try:
+        with factoring():
             return self.store.read(lambda _: use(self.ready()), self._snapshot)
-        except np.linalg.LinAlgError as error:
-            raise SrdaError(str(error)) from error
 
     def _answers(
         self, requests: list[ImageRequest], vectors: Array, failures: dict[int, str], top: int
@@ -153,6 +158,15 @@ class Classifier:
         old, new = self._heads.ready, self._heads.refresh(self.alpha)
         if self.on_swap and old and old.manifest.version != new.manifest.version:
             self.on_swap(old, new)
+
+
+def _device(spec: BackboneSpec) -> Device | None:
+    """The head follows the backbone. Alone, it would not repay importing torch."""
+    if spec.network is None or not has_cuda():
+        return None
+    from srda.gpu import Gpu
+
+    return Gpu()
 
 
 def batches(entries: Iterable[Entry]) -> Iterator[list[ImageRequest | DeadLetter]]:

@@ -2,8 +2,9 @@
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
@@ -16,6 +17,7 @@ from srda.maths.classes import Classes
 from srda.maths.discriminant import Discriminant
 from srda.maths.frame import Frame
 from srda.maths.head import Head
+from srda.maths.pairs import Device
 from srda.maths.rule import Rule
 from srda.maths.shapes import Shape
 from srda.store.follower import Follower
@@ -45,13 +47,29 @@ class _Built(NamedTuple):
     changes: int  # the class's own
 
 
+@contextmanager
+def factoring() -> Iterator[None]:
+    """A singular covariance comes of the user's settings, and is no crash."""
+    try:
+        yield
+    except np.linalg.LinAlgError as error:
+        raise SrdaError(str(error)) from error
+
+
 class Heads:
     """A live head is nearly exact, and ready. Any other factors a class when asked for it."""
 
-    def __init__(self, store: Store, version: int | None = None, *, live: bool) -> None:
+    def __init__(
+        self,
+        store: Store,
+        version: int | None = None,
+        *,
+        live: bool,
+        device: Callable[[], Device | None] = lambda: None,
+    ) -> None:
         self.ready: Ready | None = None
         self._store, self._version, self._live = store, version, live
-        self._follower = Follower(store)
+        self._device, self._follower = cache(device), Follower(store)
         self._lock = threading.Lock()
         self._frame: tuple[Frame, int] | None = None
         self._built: dict[str, _Built] = {}
@@ -68,10 +86,8 @@ class Heads:
             if alpha is not None and alpha != rule.alpha:  # a temperature suits one rule only
                 rule = replace(rule, alpha=alpha, temperature=1.0)
             version = settings.serve if self._version is None else self._version
-            try:
+            with factoring():
                 self.ready = self._store.read(lambda found: self._refresh(found, rule), version)
-            except np.linalg.LinAlgError as error:
-                raise SrdaError(str(error)) from error
             return self.ready
 
     def _refresh(self, manifest: Manifest, rule: Rule) -> Ready:
@@ -113,7 +129,7 @@ class Heads:
             found = remembered(self._store.location, state, lambda: calibrate(classes, rule))
             self._calibrated = found, changes
         calibration = self._calibration(classes, rule, drift, resting and not behind)
-        discriminant = Discriminant(frame, classes.centres, shape)
+        discriminant = Discriminant(frame, classes.centres, shape, self._device())
         head = Head(labels, classes.shares(), discriminant, lambda: calibration[0])
         return Ready(manifest, head, not behind and changes == self._frame[1] == calibration[1])
 

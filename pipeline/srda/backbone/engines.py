@@ -32,7 +32,7 @@ class Engine(Protocol):
 
 
 def best_engine(spec: BackboneSpec, threads: int) -> Engine:
-    if _has_cuda():
+    if has_cuda():
         return torch_engine(spec, "cuda")
     try:
         return _openvino_engine(spec, threads)
@@ -44,13 +44,12 @@ def best_engine(spec: BackboneSpec, threads: int) -> Engine:
 
 
 class TorchEngine:
-    lanes = 1
-
     def __init__(self, module: Any, device: str, dtype: str) -> None:
         import torch
 
         self.name = f"torch {device} {dtype}"
-        self.batch = 64 if device == "cuda" else 8
+        # A second lane decodes its batch while the GPU runs the first's.
+        self.batch, self.lanes = (64, 2) if device == "cuda" else (8, 1)
         self._module = copy.deepcopy(module).to(device, memory_format=torch.channels_last)
         self._device, self._dtype = device, getattr(torch, dtype)
 
@@ -160,7 +159,7 @@ def _openvino() -> Any:
     return openvino
 
 
-def _has_cuda() -> bool:
+def has_cuda() -> bool:
     try:  # torch takes seconds to import, so look for the driver first
         ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
     except OSError:

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from srda.maths.frame import Frame
-from srda.maths.rows import Array, groups
+from srda.maths.pairs import Device, Pairs
+from srda.maths.rows import Array
 from srda.maths.running import Centre
 from srda.maths.shapes import Dense, LowRank, Shape, product, squared
 
@@ -15,6 +16,7 @@ VOLUME = 0.3  # the weight of the log-determinant; a Gaussian's is 0.5
 LINEAR, LINEAR_DECAY = 1.6, 0.7  # the least-squares score weighs LINEAR × d / size ** LINEAR_DECAY
 GAIN = 0.9  # what a class alone knows counts GAIN × √(1 + d / size) times
 MARGIN, ALWAYS = 0.12, 5  # a shortlist ends this far behind the best, per dimension, but holds 5
+CLOSE = 0.03  # the same, by their sketches, for those that are then scored in full
 RIVAL, CENTRE, REMOTE = 0.4, 0.3, 0.4  # weights in the familiarity
 FLATTEN, RIVALS = 0.3, 9  # scores are divided by this power of the mean lead over so many rivals
 
@@ -31,7 +33,11 @@ class Discriminant:
     """`shape(k)` may come from an older frame. It is asked for only if a query needs class k."""
 
     def __init__(
-        self, frame: Frame, centres: Sequence[Centre], shape: Callable[[int], Shape]
+        self,
+        frame: Frame,
+        centres: Sequence[Centre],
+        shape: Callable[[int], Shape],
+        device: Device | None = None,
     ) -> None:
         self.frame, self.shape = frame, shape
         means = np.array([centre.mean for centre in centres])
@@ -54,12 +60,15 @@ class Discriminant:
             # Trust grows as n, but what n rows tell of a class's shape grows as its root.
             self._gain = GAIN * np.sqrt(1 + frame.width / sizes)
             self._scale = np.array([1 + frame.trust(centre) for centre in centres])
+            self._pairs = Pairs(frame.shared, self._means, shape, device)
 
     def __call__(self, queries: Array, bias: Array | None = None) -> Scores:
         """`bias` (classes,) is what the caller will add, which the shortlist must allow for."""
         score = self._default if self.frame.rule.alpha is None else self._paper
         step = max(1024, min(_BLOCK_ROWS * len(self._means), _BLOCK_SCORES // len(self._means)))
-        scores = Scores(np.empty((len(queries), len(self._means))), np.empty(len(queries)))
+        scores = Scores(
+            np.empty((len(queries), len(self._means)), self.frame.dtype), np.empty(len(queries))
+        )
         for start in range(0, len(queries), step):
             at = slice(start, start + step)
             centred = (queries[at] - self._origin).astype(self.frame.dtype, order="C", copy=False)
@@ -82,35 +91,54 @@ class Discriminant:
 
     def _default(self, queries: Array, bias: Array | None) -> Scores:
         """The pooled score picks a shortlist, and each class on it adds what it alone knows."""
-        frame = self.frame
-        white = frame.shared.whiten(queries.copy())
-        pooled, linear = self._pooled(white), product(white, self._linear)
-        plain = self._student(pooled / self._spread)
-        scores = plain + linear
-        biased = scores if bias is None else scores + bias
-        rows, which = self._shortlist(biased)
-        count, known = len(self._means), pooled[rows, which]
-        distances, log_dets = np.empty(len(which)), np.zeros(count)
-        used, buffer = np.bincount(which, minlength=count) > 0, np.empty_like(queries)
-        present, places = np.flatnonzero(used), (used.cumsum() - 1)[which]
-        for k, at in zip(present.tolist(), groups(places, len(present)), strict=True):
-            shape = self.shape(k)
-            centred = queries.take(rows[at], axis=0, out=buffer[: len(at)], mode="clip")
-            centred -= self._means[k]
-            distances[at] = shape.distances(centred, known[at])
-            # What a small class adds to its frame holds on a newer one too.
-            base = shape.shared if isinstance(shape, LowRank) else frame.shared
-            log_dets[k] = shape.log_det - base.log_det
+        white = self.frame.shared.whiten(queries.copy())
+        pooled, scores = self._pooled(white), product(white, self._linear)
+        scores += self._student(pooled / self._spread)
+        biased = scores if bias is None else scores + bias.astype(scores.dtype)
+        # 1. Each query's best classes (n, size), of which those near the first are measured.
+        count, size = len(self._means), self.frame.rule.shortlist
+        cut = max(count - (size or count), 0)
+        best = np.argpartition(biased, cut, axis=1)[:, cut:]
+        before = np.take_along_axis(biased, best, axis=1)
+        listed = self._near(before, MARGIN if size else np.inf)
+        gains, rough = np.zeros(best.shape), np.zeros(best.shape, bool)
+        gains[listed], rough[listed] = self._gains(queries, pooled, best, listed, roughly=True)
+        # 2. Where a sketch stood in for a class that is still near the first, the class itself.
+        # No other may win.
+        if rough.any():
+            final = rough & self._near(np.where(listed, before + gains, -np.inf), CLOSE)
+            exact, _ = self._gains(queries, pooled, best, final, roughly=False)
+            _mend(gains, exact, final, rough & ~final)
+            first = (before + gains).max(axis=1, where=listed & (final | ~rough), initial=-np.inf)
+            np.minimum(gains, first[:, None] - before - 1e-2, out=gains, where=rough & ~final)
+        # 3. The rest keep their order, below the whole shortlist.
+        lowest = (
+            each.min(axis=1, where=listed, initial=np.inf) for each in (before + gains, before)
+        )
+        shifts = (np.subtract(*lowest) - 1e-3)[:, None]
+        own = np.take_along_axis(scores, best, axis=1) + np.where(listed, gains, shifts)
+        scores += shifts.astype(scores.dtype)
+        np.put_along_axis(scores, best, own, axis=1)
+        return self._judged(scores, self._student(squared(white)))
+
+    def _near(self, scores: Array, margin: float) -> Array:
+        """A mask of each row's scores within the margin of its best, and of its first few."""
+        ordered = np.sort(scores, axis=1)
+        near = ordered[:, -1] - margin * (self.frame.width + TAIL)
+        floors = np.minimum(near, ordered[:, -min(ALWAYS, ordered.shape[1])])
+        return ~(scores < floors[:, None])
+
+    def _gains(
+        self, queries: Array, pooled: Array, best: Array, chosen: Array, *, roughly: bool
+    ) -> tuple[Array, Array]:
+        """What their own covariances add to the chosen of `best`, and whether by a sketch."""
+        rows, which = np.nonzero(chosen)[0], best[chosen]
+        known, scale, spread = pooled[rows, which], self._scale[which], self._spread[which]
+        found = self._pairs.measure(queries, rows, which, known, roughly=roughly)
         # Dividing by `scale` makes the covariance a weighted mean of the frame's and its own.
-        offsets = VOLUME * (frame.width * np.log(self._scale) - log_dets)
-        own = self._student(distances * (self._scale / self._spread)[which]) + offsets[which]
-        gains = self._gain[which] * (own - plain[rows, which])
-        # The rest keep their order, below the whole shortlist.
-        starts, before = np.searchsorted(rows, np.arange(len(queries))), biased[rows, which]
-        shifts = np.minimum.reduceat(before + gains, starts) - np.minimum.reduceat(before, starts)
-        shifted = scores + (shifts - 1e-3)[:, None]
-        shifted[rows, which] = scores[rows, which] + gains
-        return self._judged(shifted, self._student(squared(white)))
+        own = self._student(found.distances * scale / spread)
+        own += VOLUME * (self.frame.width * np.log(scale) - found.log_dets)
+        return self._gain[which] * (own - self._student(known / spread)), found.rough
 
     def _judged(self, scores: Array, centre: Array) -> Scores:
         """`centre` (n,) is the score of a class at the mean of all classes."""
@@ -126,17 +154,6 @@ class Discriminant:
         scores *= ((leads + 1e-6) ** -FLATTEN)[:, None]
         return Scores(scores, familiarity)
 
-    def _shortlist(self, scores: Array) -> tuple[Array, ...]:
-        """Pairs of a query and a class, in the queries' order."""
-        size, count = self.frame.rule.shortlist, scores.shape[1]
-        if size is None:
-            return np.nonzero(np.ones(scores.shape, bool))
-        size = min(size, count)
-        best = np.sort(np.partition(scores, count - size, axis=1)[:, count - size :], axis=1)
-        near = best[:, -1] - MARGIN * (self.frame.width + TAIL)
-        floors = np.minimum(np.maximum(near, best[:, 0]), best[:, -min(ALWAYS, size)])
-        return np.nonzero(~(scores < floors[:, None]))
-
     def _student(self, distances: Array) -> Array:
         return -(self.frame.width + TAIL) / 2 * np.log1p(distances / TAIL)
 
@@ -146,3 +163,12 @@ class Discriminant:
         distances += self._norms
         distances += squared(white)[:, None]
         return np.maximum(distances, 0, out=distances)
+
+
+def _mend(gains: Array, exact: Array, final: Array, rest: Array) -> None:
+    """Put in the exact gains. A query's sketches err alike, so shift the rest as those did."""
+    errors = np.zeros(gains.shape)
+    errors[final], gains[final] = exact - gains[final], exact
+    # The true class gains more than its sketch shows, so the largest error is left out.
+    total = errors.sum(axis=1) - errors.max(axis=1).clip(0)
+    gains += rest * (total / np.maximum(final.sum(axis=1) - 1, 1))[:, None]

@@ -11,6 +11,7 @@ from srda.maths.rows import Array
 from srda.maths.rule import Rule
 from srda.maths.running import Centre
 from srda.maths.shapes import Dense, LowRank, Shape, product
+from srda.maths.sketch import probes_for, sketch, times_square, times_symmetric
 
 HALF_TRUST = 3.5  # a class of HALF_TRUST × d rows trusts its own covariance by half
 MAX_TRUST = 50.0  # beyond this nothing is gained, and float32 would suffer
@@ -47,17 +48,31 @@ class Frame:
             return (1 - rule.epsilon) * rule.alpha
         return min(rule.trust * centre.effective / (HALF_TRUST * self.width), MAX_TRUST)
 
-    def shape(self, moments: Moments) -> Shape:
+    def shape(self, moments: Moments, *, reused: bool = True) -> Shape:
+        """One that serves a single pass is not worth a sketch."""
         centre = moments.centre
         weight = self.trust(centre) / centre.weight
         small = centre.size <= self.width // 2 and self.rule.alpha != 1
+        shortlisted = self.rule.alpha is None and self.rule.shortlist is not None
+        sketched = reused and shortlisted and 0 < 3 * len(self._probes) < centre.size
+        shape: Shape
         if small and (residuals := moments.residuals()):
             rows = (residuals.vectors * weight**0.5).astype(self.dtype)
-            return LowRank(self.shared, product(rows, self._inverse), rows)
-        own = moments.lower()
-        own *= weight
-        own += self.lower
-        return Dense(own, self.dtype)
+            shape = LowRank(self.shared, product(rows, self._inverse), rows)
+            times_own = times_square(rows)
+        else:
+            own = moments.lower()
+            own *= weight
+            times_own = times_symmetric(own, self.dtype)
+            own += self.lower
+            shape = Dense(own, self.dtype)
+        if sketched:
+            shape.sketch = sketch(self.shared, self._probes, times_own, shape.log_det)
+        return shape
+
+    @cached_property
+    def _probes(self) -> Array:
+        return probes_for(self.width, self.dtype)
 
     @cached_property
     def _inverse(self) -> Array:

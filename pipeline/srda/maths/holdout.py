@@ -9,6 +9,7 @@ from srda.maths.discriminant import Discriminant, Scores
 from srda.maths.frame import Frame
 from srda.maths.rows import Array, Rows
 from srda.maths.rule import Rule
+from srda.maths.shapes import Shape
 
 FOLDS = 5
 
@@ -16,7 +17,11 @@ FOLDS = 5
 def scores_of(classes: Classes, rule: Rule, queries: Array) -> Scores:
     """For a single pass: each class is factored when needed, and not kept."""
     frame = Frame(classes, rule, queries.dtype if queries.dtype == np.float64 else np.float32)
-    return Discriminant(frame, classes.centres, lambda k: frame.shape(classes.moments(k)))(queries)
+
+    def shape(k: int) -> Shape:
+        return frame.shape(classes.moments(k), reused=False)
+
+    return Discriminant(frame, classes.centres, shape)(queries)
 
 
 def folds(classes: Classes, rows: Mapping[int, Rows]) -> Iterator[dict[int, Array]]:

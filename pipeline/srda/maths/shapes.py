@@ -1,6 +1,6 @@
 """A class's covariance, factored so as to give Mahalanobis distances."""
 
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -11,8 +11,19 @@ from srda.maths.rows import Array
 _UNPACK_FROM = 6  # queries; for fewer, unpacking the factor costs more than it saves
 
 
+class Sketch(NamedTuple):
+    """A distance as a share of the one under the shared covariance, less some squares."""
+
+    directions: Array  # (rank, d)
+    share: float
+
+    def distances(self, centred: Array, shared: Array) -> Array:
+        return np.maximum(self.share * shared - squared(product(centred, self.directions)), 0)
+
+
 class Shape(Protocol):
     log_det: float
+    sketch: Sketch | None  # a cheaper stand-in, which is only nearly right
 
     def distances(self, centred: Array, shared: Array | None = None) -> Array:
         """Squared distances (n,) of rows (n, d), which it may overwrite.
@@ -24,9 +35,12 @@ class Shape(Protocol):
 class Dense:
     """The inverse of the Cholesky factor, packed: d²/2 numbers."""
 
+    sketch: Sketch | None = None
+
     def __init__(self, lower: Array, dtype: DTypeLike) -> None:
         """`lower` is overwritten."""
         self._width = width = len(lower)
+        self.variance = float(lower.diagonal().mean())
         scale = float(lower.diagonal().max())  # keeps any features within float32's range
         potrf, trtri, pack, self._unpack = get_lapack_funcs(
             ("potrf", "trtri", "trttp", "tpttr"), dtype=dtype
@@ -48,8 +62,11 @@ class Dense:
             for row in rows:
                 row[:] = self._tpmv(self._width, self._packed, row, lower=1, trans=transposed)
             return rows
-        square = self._unpack(self._width, self._packed, "L")[0]
-        return self._trmm(1.0, square, rows.T, lower=1, trans_a=transposed, overwrite_b=1).T
+        return self._trmm(1.0, self.square(), rows.T, lower=1, trans_a=transposed, overwrite_b=1).T
+
+    def square(self) -> Array:
+        """L⁻¹ (d, d)."""
+        return self._unpack(self._width, self._packed, "L")[0]
 
     def distances(self, centred: Array, shared: Array | None = None) -> Array:
         return squared(self.whiten(centred))
@@ -57,6 +74,8 @@ class Dense:
 
 class LowRank:
     """A shared covariance plus RᵀR, inverted by Woodbury's identity: as many numbers as R."""
+
+    sketch: Sketch | None = None
 
     def __init__(self, shared: Dense, solved: Array, residuals: Array) -> None:
         """`solved` (m, d) is R times the shared covariance's inverse."""
@@ -66,13 +85,11 @@ class LowRank:
         self.log_det = shared.log_det + inner.log_det
         (trmm,) = get_blas_funcs(("trmm",), dtype=solved.dtype)
         inverse = inner.whiten(np.eye(len(core))).astype(solved.dtype)
-        self._directions = trmm(1.0, inverse, solved.T, side=1).T
+        self._whole = Sketch(trmm(1.0, inverse, solved.T, side=1).T, 1.0)
 
     def distances(self, centred: Array, shared: Array | None = None) -> Array:
-        explained = squared(product(centred, self._directions))
-        return np.maximum(
-            (self.shared.distances(centred) if shared is None else shared) - explained, 0
-        )
+        shared = self.shared.distances(centred.copy()) if shared is None else shared
+        return self._whole.distances(centred, shared)
 
 
 def product(a: Array, b: Array) -> Array:

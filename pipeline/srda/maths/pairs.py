@@ -1,0 +1,61 @@
+"""Distances between chosen queries and chosen classes."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from srda.maths.rows import Array, groups
+from srda.maths.shapes import Dense, LowRank, Shape
+
+
+class Task(NamedTuple):
+    shape: Dense
+    mean: Array  # (d,)
+    rows: Array  # places among the queries
+
+
+Device = Callable[[Array, Sequence[Task]], list[Array]]
+"""From queries (n, d) and tasks to each task's distances, somewhere faster than here."""
+
+
+class Measured(NamedTuple):
+    """All (pairs,)."""
+
+    distances: Array
+    log_dets: Array  # of what the class adds to the shared covariance
+    rough: Array  # the distance is from a sketch
+
+
+class Pairs:
+    def __init__(
+        self, shared: Dense, means: Array, shape: Callable[[int], Shape], device: Device | None
+    ) -> None:
+        self._shared, self._means, self._shape, self._device = shared, means, shape, device
+
+    def measure(
+        self, queries: Array, rows: Array, which: Array, pooled: Array, *, roughly: bool
+    ) -> Measured:
+        """`pooled` are their distances under the shared covariance. Each class is read once."""
+        used = np.bincount(which, minlength=len(self._means)) > 0
+        present, places = np.flatnonzero(used).tolist(), (used.cumsum() - 1)[which]
+        distances, buffer = np.empty(len(which)), np.empty_like(queries)
+        log_dets, rough = np.empty(len(present)), np.zeros(len(present), bool)
+        tasks, spots = [], []
+        for place, (k, at) in enumerate(zip(present, groups(places, len(present)), strict=True)):
+            shape = self._shape(k)
+            # What a small class adds to its frame holds on a newer one too.
+            base = shape.shared if isinstance(shape, LowRank) else self._shared
+            log_dets[place] = shape.log_det - base.log_det
+            if self._device and isinstance(shape, Dense):
+                tasks.append(Task(shape, self._means[k], rows[at]))
+                spots.append(at)
+                continue
+            centred = queries.take(rows[at], axis=0, out=buffer[: len(at)], mode="clip")
+            centred -= self._means[k]
+            sketch = shape.sketch if roughly else None
+            distances[at] = (sketch or shape).distances(centred, pooled[at])
+            rough[place] = sketch is not None
+        if self._device and tasks:
+            distances[np.concatenate(spots)] = np.concatenate(self._device(queries, tasks))
+        return Measured(distances, log_dets[places], rough[places])
