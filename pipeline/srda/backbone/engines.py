@@ -111,7 +111,10 @@ def _openvino_engine(spec: BackboneSpec, threads: int) -> Engine:
         engine.name = "OpenVINO int8"
         return engine
     # OpenVINO takes bf16 or fp16 where the CPU has them; not every network bears that.
-    fast = OpenVinoEngine(file, threads, exact=False)
+    try:
+        fast = OpenVinoEngine(file, threads, exact=False)
+    except RuntimeError:  # it has no kernel for some step in that precision
+        return OpenVinoEngine(file, threads, exact=True)
     if fast.precision == "f32":
         return fast
     verdict = folder / fast.precision

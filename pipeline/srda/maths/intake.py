@@ -7,11 +7,12 @@ import numpy as np
 from srda.maths.rows import Rows, groups
 
 ROWS_A_CLASS = 32  # handing a class one row costs about as much as handing it this many
+MIN_ROWS = 2048  # BLAS is faster on long batches
 MAX_VALUES = 2**23
 
 
 class Intake:
-    """Shuffled batches wait here, so that each class gets its rows in a few large parts."""
+    """Small or shuffled batches wait here, so that each class gets its rows in a few large parts."""
 
     def __init__(self) -> None:
         self._labels: list[Any] = []
@@ -22,8 +23,8 @@ class Intake:
         """Gives all that waited, once there is enough. The caller's vectors are never held."""
         self._labels += labels
         self.names |= dict.fromkeys(labels)
-        count = len(self._labels)
-        if count < min(ROWS_A_CLASS * len(self.names), MAX_VALUES // rows.vectors.shape[1]):
+        enough = max(ROWS_A_CLASS * len(self.names), MIN_ROWS)
+        if len(self._labels) < min(enough, MAX_VALUES // rows.vectors.shape[1]):
             self._parts.append(Rows(rows.vectors.copy(), rows.times))
             return {}
         self._parts.append(rows)

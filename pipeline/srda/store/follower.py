@@ -1,5 +1,7 @@
 """Keep up with a model, reading only what each new snapshot changed."""
 
+from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -11,6 +13,8 @@ from srda.store.manifest import ClassLine, Manifest
 from srda.store.snapshot import Snapshot
 from srda.store.store import Store
 from srda.store.tables import Signed
+
+_READERS = 4  # reading a class's file and checking it need no GIL
 
 
 class Seen(NamedTuple):
@@ -49,20 +53,26 @@ class Follower:
                     continue
             refiled[label] = line.tail_start if line.tail else manifest.ledger_rows
         fresh = snapshot.signed(grown | refiled)
-        for label in [*grown, *refiled]:
-            line, old = manifest.classes[label], self.seen.get(label)
-            tail = fresh.pop(label, Signed.empty(snapshot.width))
+        tails = {
+            label: fresh.get(label) or Signed.empty(snapshot.width) for label in grown | refiled
+        }
+
+        def see(label: str) -> tuple[Seen, int]:
+            line, old, tail = manifest.classes[label], self.seen.get(label), tails[label]
             if old and label in grown:
                 changes, centre = tail.size, tail.moved(old.centre)
                 tail = Signed.join([old.tail, tail])
             else:
                 centre = snapshot.centre(label, tail)
                 changes = abs(centre.size - (old.centre.size if old else 0)) + 1  # at least
-            self.changes += changes
-            changes += old.changes if old else 0
-            self.seen[label] = Seen(
-                manifest.history, line, manifest.ledger_rows, centre, tail, changes
-            )
+            total = changes + (old.changes if old else 0)
+            return Seen(manifest.history, line, manifest.ledger_rows, centre, tail, total), changes
+
+        with ThreadPoolExecutor(_READERS) as pool:
+            found = chain(map(see, grown), pool.map(see, refiled))
+            for label, (now, changes) in zip(tails, found, strict=True):
+                self.seen[label] = now
+                self.changes += changes
         pa.default_memory_pool().release_unused()  # or Arrow keeps what the tails were read in
         labels, seen = list(counts), [self.seen[label] for label in counts]
 
