@@ -4,7 +4,6 @@ import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-import numpy as np
 from sklearn.metrics import roc_auc_score
 
 from benchmarks.data import Data, embedded
@@ -61,8 +60,8 @@ def accuracy(cifar: Path) -> None:
 
 
 def trust(cifar: Path) -> None:
-    """Calibration before and after tuning, the unknown answer, and the shortlist."""
-    heading("Data", "ECE", "Tuned ECE", "Tuned top-1", "Called unknown", "AUROC", "Shortlist")
+    """Calibration before and after tuning, and the unknown answer."""
+    heading("Data", "ECE", "Tuned ECE", "Tuned top-1", "Called unknown", "AUROC")
     for name, regime, train, test in cases(cifar):
         with tempfile.TemporaryDirectory() as folder:
             model = model_of(folder, train := regime(train))
@@ -72,17 +71,12 @@ def trust(cifar: Path) -> None:
             after = _summary(model, test)
         known = 0.8 * (test.y.max() + 1)
         familiar = SRDA().fit(*train.take(train.y < known)).score_samples(test.X)
-        estimator = SRDA().fit(*train)
-        short, full = (
-            estimator.set_params(shortlist=n).predict(test.X) for n in (SRDA().shortlist, None)
-        )
         line(
             name,
             *(f"{each['calibration_error']:.3f}" for each in (before, after)),
             f"{100 * after['top1']:.1f}",
             f"{before['known_called_unknown']:.1%}",
             f"{roc_auc_score(test.y < known, familiar):.3f}",
-            f"{np.mean(short == full):.2%}",
         )
 
 

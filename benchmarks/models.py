@@ -44,6 +44,11 @@ def model_of(folder: Location, data: Data, backbone: str | None = None) -> Model
     return model
 
 
+def rows_in(classes: int) -> int:
+    """For a model in which each class has a full scatter, where 1 GB allows that."""
+    return classes * (300 if classes <= 1000 else 10)
+
+
 def synthetic(
     count: int, classes: int, width: int = 512, seed: int = 0, apart: float = 0.5
 ) -> Data:

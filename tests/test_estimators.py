@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -81,6 +83,19 @@ def test_order_and_batching_do_not_change_the_answers(make, seed, batches):
     for at in np.array_split(np.random.default_rng(seed).permutation(len(X)), batches):
         model.learn_one(X[at[0]], Y[at[0]]).partial_fit(X[at[1:]], Y[at[1:]])
     assert_close(model.predict_proba(QUERIES), make().fit(X, Y).predict_proba(QUERIES))
+
+
+@pytest.mark.parametrize("batch", [1, 7, 3000])
+def test_a_buffer_can_be_reused_and_threads_can_share_the_first_prediction(batch):
+    X, y = blobs(1, 6300 if batch > 1 else 2100, 20)
+    model, buffer = SRDA().fit(X[:300], y[:300]), np.empty((batch, X.shape[1]))
+    for at in np.split(np.arange(300, len(y)), range(batch, len(y) - 300, batch)):
+        (rows := buffer[: len(at)])[:] = X[at]
+        model.learn_one(rows[0], y[at[0]]) if batch == 1 else model.partial_fit(rows, y[at])
+        buffer[:] = np.nan
+    with ThreadPoolExecutor(4) as pool:
+        for found in pool.map(model.predict_proba, [QUERIES] * 4):
+            assert_close(found, SRDA().fit(X, y).predict_proba(QUERIES))
 
 
 def test_a_fixed_covariance_stays_and_a_plastic_one_moves():

@@ -6,6 +6,7 @@ import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
+from functools import partial
 
 import numpy as np
 import pytest
@@ -18,7 +19,8 @@ from srda.store.snapshot import Snapshot
 from srda.store.store import Store
 from srda_producers import Sender
 from srda_producers.publisher import Publisher
-from srda_schemas import Codec, DeadLetter, LabelledImage, SrdaError, schema_of
+from srda_producers.sources import Entry
+from srda_schemas import Codec, DeadLetter, LabelledImage, SrdaError, content_id, schema_of
 from srda_schemas.codec import single_object_header
 from tests.support import (
     EXTERNAL,
@@ -26,6 +28,7 @@ from tests.support import (
     assert_holds,
     class_folders,
     drawing,
+    encoded,
     images_in,
     messages,
     png,
@@ -104,6 +107,17 @@ def test_a_fifty_megapixel_photo_passes_a_default_broker(cli, topic, model, tmp_
     cli("learn", topic, "--model", model, "--until-caught-up")
     cli("learn", tmp_path / "big", "--model", model, "--label", "noise")
     assert Store(model).manifest().counts == {"noise": 1}
+
+
+def test_large_photos_are_shrunk_side_by_side_and_answered_in_order(topic):
+    noise = np.random.default_rng(0).integers(0, 256, (5, 700, 700, 3), dtype=np.uint8)
+    files = [encoded(Image.fromarray(each)) for each in noise]
+    files = [*files[:2], files[2][:1_000_000], png("dots"), b"", *files[3:]]
+    entries = [Entry(str(at), partial(bytes, data), "a") for at, data in enumerate(files)]
+    with Sender(topic) as sender:
+        found = [getattr(each, "source", each) for each in sender.send_entries(entries)]
+    assert found == [str(at) if at in (2, 4) else content_id(f) for at, f in enumerate(files)]
+    assert {each.id for each in read_topic(topic, LabelledImage)} == set(found) - {"2", "4"}
 
 
 def test_bad_records_become_dead_letters_and_every_framing_is_read(cli, topic, broker, model):

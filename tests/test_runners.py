@@ -11,6 +11,7 @@ import pytest
 
 from srda import Model, Runner, answer, learn
 from srda.beam.flink import Flink, NoJar
+from srda.learning.feed import Read
 from srda.learning.file_feed import FileFeed
 from srda.store.store import Store
 from srda_producers import Sender
@@ -147,7 +148,7 @@ def test_the_local_runner_outlasts_more_bundles_than_python_has_stack(folder, mo
     def idle(self, position, images):
         if next(reads) > sys.getrecursionlimit():
             stop.set()
-        return [], position
+        return Read([], position)
 
     monkeypatch.setattr(FileFeed, "read", idle)
     assert not learn(folder, model, backbone=EXTERNAL, stop=stop).manifest.records

@@ -13,6 +13,7 @@ import requests
 from srda import Classifier, Model
 from srda.heads import Heads
 from srda.serving.guard import MAX_BODY_BYTES
+from srda.serving.monitor import Monitor
 from srda.store.store import Store
 from tests.support import (
     EXTERNAL,
@@ -184,6 +185,18 @@ def test_changes_go_to_the_running_learners_topic(topic, model):
             assert requests.post(f"{url}/learn?label=x", b"text").status_code == 422
             wait_for(lambda: images_in(model) == 6)
     assert Store(model).manifest().topics
+
+
+def test_running_accuracy_passes_over_a_snapshot_that_is_collected(model):
+    opened, heads = Model(model, backbone=EXTERNAL), []
+    for seed in range(8):
+        opened.submit(records(seed, 30))
+        heads.append(opened.ready())
+    monitor = Monitor(opened.store)
+    monitor.swapped(*heads[:2])
+    assert monitor.status()["scored"] == 0
+    monitor.swapped(*heads[-2:])
+    assert monitor.status()["scored"] == 30
 
 
 def test_a_live_head_knows_new_classes_at_once_and_ends_exact(model):

@@ -17,6 +17,8 @@ PARTS = {
     "backbone": backbone.embedding,
     "cli": command.commands,
     "kafka": stream.throughput,
+    "kafka-classes": stream.by_classes,
+    "kafka-pictures": stream.by_pictures,
     "latency": stream.latency,
     "embed": stream.scale_out,
     "backlog": stream.backlog,

@@ -18,6 +18,8 @@ from srda.backbone.spec import DEFAULT_BACKBONE
 from srda_producers.pictures import picture
 from srda_schemas import ImageRequest
 
+SHARP = "12 megapixels, sharp"
+
 
 def sizes(photos: list[bytes]) -> dict[str, list[bytes]]:
     """The large ones are mosaics, with detail in every pixel or in every second one."""
@@ -28,7 +30,7 @@ def sizes(photos: list[bytes]) -> dict[str, list[bytes]]:
     return {
         "Thumbnails": [_jpeg(image.resize((64, 64))) for image in opened],
         "Photographs": photos,
-        "12 megapixels, sharp": [_jpeg(mosaic)] * 32,
+        SHARP: [_jpeg(mosaic)] * 32,
         "12 megapixels, soft": [_jpeg(mosaic.crop((0, 0, 2000, 1500)).resize(mosaic.size))] * 32,
     }
 
@@ -61,7 +63,8 @@ def decoding(photos: list[bytes], *_: object) -> None:
     )
     for name, files in sizes(photos).items():
         ways = (partial(picture, size=(224, 224)), full)
-        rates = [len(files) / seconds(partial(list, map(way, files))) for way in ways]
+        rounds = [[seconds(partial(list, map(way, files))) for way in ways] for _ in range(3)]
+        rates = (len(files) / np.median(rounds, axis=0)).tolist()
         line(
             name,
             int(np.mean([len(data) for data in files]) / 1000),

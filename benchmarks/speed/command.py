@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tests.support import SRDA
 
-from benchmarks.models import model_of, synthetic
+from benchmarks.models import model_of, rows_in, synthetic
 from benchmarks.speed.timing import seconds
 from benchmarks.table import heading, line
 from srda.backbone.spec import DEFAULT_BACKBONE
@@ -48,9 +48,8 @@ def commands(photos: list[bytes], scratch: Path) -> None:
     line("`inspect`", took(*SRDA, "inspect", *model), None)
     bare = took(sys.executable, "-c", BARE, file)
     line("`predict`, one image, 10 classes", took(*SRDA, "predict", file, *model), bare)
-    for classes in (100, 1000):
-        model_of(
-            place := scratch / str(classes), synthetic(classes * 300, classes), DEFAULT_BACKBONE
-        )
+    for classes in (100, 1000, 10_000):
+        data = synthetic(rows_in(classes), classes)
+        model_of(place := scratch / str(classes), data, DEFAULT_BACKBONE)
         one = took(*SRDA, "predict", file, "--model", place)
         line(f"`predict`, one image, {classes:,} classes", one, bare)

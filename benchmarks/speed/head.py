@@ -32,9 +32,16 @@ def learning(*_: object) -> None:
     for classes, width, size in SHAPES:
         mixed = synthetic(classes * size, classes, width)
         ordered = mixed.take(np.argsort(mixed.y, kind="stable"))
-        ours = [_rate(ordered, BATCH), _rate(mixed, BATCH), _rate(mixed, 1)]
         few = mixed.take(np.arange(300 if width <= 512 else 30))
-        line(classes, width, *ours, _blas(ordered), *_per_sample(few), _avalanche(few))
+        # In turn, so that a change in the machine's speed meets all of them.
+        rounds = [
+            [
+                *(_rate(ordered, BATCH), _rate(mixed, BATCH), _rate(mixed, 1), _blas(ordered)),
+                *(*_per_sample(few), _avalanche(few) or np.nan),
+            ]
+            for _ in range(3)
+        ]
+        line(classes, width, *(None if np.isnan(x) else x for x in np.median(rounds, 0).tolist()))
 
 
 def _rate(data: Data, batch: int) -> float:
@@ -50,7 +57,7 @@ def _rate(data: Data, batch: int) -> float:
                 model.partial_fit(data.X[at : at + batch], data.y[at : at + batch])
         assert np.isfinite(model.covariance_).all()
 
-    return len(data.y) / seconds(run, 3 if len(data.y) < 200_000 and batch > 1 else 1)
+    return len(data.y) / seconds(run)
 
 
 def _blas(data: Data) -> float:
@@ -98,21 +105,21 @@ def prediction(*_: object) -> None:
         model = SRDA().fit(*synthetic(classes * size, classes, width))
         queries = synthetic(10_000, classes, width, seed=1).X
         refresh = seconds(partial(model.predict, queries[:1]))
-        ours = [_queries(model, queries, 3), _queries(model, queries[:1], 200)]
+        ours = [query_rate(model, queries, 3), query_rate(model, queries[:1], 200)]
         # Equally far from every class, these fill the shortlist.
-        strangers = _queries(model, synthetic(3000, classes, width, seed=2, apart=0).X, 1)
+        strangers = query_rate(model, synthetic(3000, classes, width, seed=2, apart=0).X, 3)
         theirs: list[float | None] = [None, None]
         if size > width:  # QDA is undefined for smaller classes
-            qda = _qda(classes, width)
-            theirs = [_queries(qda, queries[:1000], 1), _queries(qda, queries[:1], 9)]
+            qda = fitted_qda(classes, width)
+            theirs = [query_rate(qda, queries[:1000], 3), query_rate(qda, queries[:1], 9)]
         line(classes, width, refresh, ours[0], strangers, theirs[0], ours[1], theirs[1])
 
 
-def _queries(model: SRDA, queries: np.ndarray, repeats: int) -> float:
+def query_rate(model: SRDA, queries: np.ndarray, repeats: int) -> float:
     return len(queries) / seconds(lambda: model.predict(queries), repeats)
 
 
-def _qda(classes: int, width: int) -> QuadraticDiscriminantAnalysis:
+def fitted_qda(classes: int, width: int) -> QuadraticDiscriminantAnalysis:
     """Fitted on two classes, which are then copied: a query costs the same."""
     qda = QuadraticDiscriminantAnalysis(reg_param=0.01).fit(*synthetic(4 * width, 2, width))
     for name in ("rotations_", "scalings_"):

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from functools import partial
-from itertools import cycle, product
+from itertools import cycle, islice, product
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -11,7 +11,9 @@ import numpy as np
 from tests import support
 
 from benchmarks.data import Data
-from benchmarks.models import model_of, synthetic
+from benchmarks.models import model_of, rows_in, synthetic
+from benchmarks.speed import stock
+from benchmarks.speed.backbone import SHARP, sizes
 from benchmarks.speed.timing import seconds
 from benchmarks.table import heading, line
 from srda.backbone.embedder import Embedder
@@ -19,34 +21,43 @@ from srda.backbone.names import resolve
 from srda.backbone.spec import DEFAULT_BACKBONE
 from srda_schemas import ImageRequest
 
+CASES = [(10, "Photographs", True), *product((100, 1000), ["Photographs"], (True, False))]
+CASES += [(10_000, "Photographs", True), (100, "Thumbnails", True), (100, SHARP, True)]
+
 
 def serving(photos: list[bytes], scratch: Path) -> None:
-    heading("Classes", "Images", "One, ms", "Bare, ms", "32 clients, images/s", "Bare, images/s")
-    embedder, photos = Embedder(resolve(DEFAULT_BACKBONE)), photos[:100]
-    vectors, _ = embedder([ImageRequest(image=data) for data in photos])
-    for classes, known in product((100, 1000), (True, False)):
-        X, y = synthetic(300 * classes, classes)
-        if known:  # a class around each photograph
-            near = y < len(photos)
+    heading(
+        *("Classes", "Images", "One, ms", "Bare, ms", "Stock, ms"),
+        *("32 clients, images/s", "Bare, images/s", "Teach one, ms", "In Python, ms"),
+    )
+    embedder, pictures = Embedder(resolve(DEFAULT_BACKBONE)), sizes(photos[:100])
+    for at, (classes, kind, known) in enumerate(CASES):
+        files = pictures[kind][:classes]
+        X, y = synthetic(rows_in(classes), classes)
+        if known:  # a class around each picture
+            vectors, near = embedder([ImageRequest(image=f) for f in files])[0], y < len(files)
             X[near] = vectors[y[near]] + 0.5 * X[near]
-        model_of(place := scratch / f"{classes}-{known}", Data(X, y), DEFAULT_BACKBONE)
+        model = model_of(place := scratch / str(at), Data(X, y), DEFAULT_BACKBONE)
+        files = list(islice(cycle(files), 20 if kind == SHARP else 100))
+        new = [data + bytes(n) for n, data in enumerate(files[:20])]  # a tail gives a new id
         with support.serving(place) as url:
-            rounds = [_round(url, photos, embedder) for _ in range(3)]
-        line(classes, "Known" if known else "Strangers", *np.median(rounds, axis=0).tolist())
+            rounds = [_round(url, files, embedder) for _ in range(3)]
+            taught = np.median(asyncio.run(_clients(f"{url}/learn?label=0", new[:10], 1, 10)))
+        direct = np.median([seconds(partial(model.learn, data, 0)) for data in new[10:]])
+        title = kind if known else f"{kind}, strangers"
+        line(classes, title, *np.median(rounds, axis=0).tolist(), 1000 * taught, 1000 * direct)
 
 
-def _round(url: str, photos: list[bytes], embedder: Embedder) -> list[float]:
+def _round(url: str, files: list[bytes], embedder: Embedder) -> list[float]:
     """Short rounds in turn, so that a change in the machine's speed meets both sides."""
-    requests = [ImageRequest(image=data) for data in photos]
-    one = np.median(asyncio.run(_clients(url, photos, 1, 100)))
-    bare = np.median([seconds(partial(embedder, [each])) for each in requests[:100]])
-    many = 32 * 20 / seconds(lambda: asyncio.run(_clients(url, photos, 32, 20)))
-    return [
-        1000 * one,
-        1000 * bare,
-        many,
-        3 * len(photos) / seconds(lambda: embedder(requests * 3)),
-    ]
+    url, count = f"{url}/predict", len(files)
+    requests = [ImageRequest(image=data) for data in files]
+    one = np.median(asyncio.run(_clients(url, files, 1, count)))
+    bare = np.median([seconds(partial(embedder, [each])) for each in requests])
+    usual = stock.one_seconds(files[:20])
+    many = 32 * (count // 5) / seconds(lambda: asyncio.run(_clients(url, files, 32, count // 5)))
+    most = 3 * count / seconds(lambda: embedder(requests * 3))
+    return [1000 * one, 1000 * bare, 1000 * usual, many, most]
 
 
 async def _clients(url: str, photos: list[bytes], clients: int, each: int) -> list[float]:
@@ -57,12 +68,11 @@ async def _clients(url: str, photos: list[bytes], clients: int, each: int) -> li
         reader, writer = await asyncio.open_connection(address.hostname, address.port)
         for _ in range(each):
             data, start = next(files), time.perf_counter()
-            head = (
-                f"POST /predict HTTP/1.1\r\nHost: {address.netloc}\r\nContent-Length: {len(data)}"
-            )
+            head = f"POST {address.path}?{address.query} HTTP/1.1\r\nHost: {address.netloc}\r\n"
+            head += f"Content-Length: {len(data)}"
             writer.write(f"{head}\r\n\r\n".encode() + data)
             answer = await reader.readuntil(b"\r\n\r\n")
-            assert answer.startswith(b"HTTP/1.1 200"), answer
+            assert answer.startswith(b"HTTP/1.1 20"), answer
             await reader.readexactly(int(answer.split(b"content-length: ")[1].split()[0]))
             latencies.append(time.perf_counter() - start)
         writer.close()

@@ -2,6 +2,8 @@
 
 import io
 from collections.abc import Iterable
+from functools import partial
+from statistics import median
 from typing import Any
 
 import timm
@@ -58,6 +60,17 @@ def eager_rate(name: str = DEFAULT_BACKBONE) -> float:
     net, batch = network(name), torch.randn(16, 3, 224, 224, device=DEVICE)
     with torch.inference_mode():
         return len(batch) / seconds(lambda: net(batch).cpu(), 7)
+
+
+def one_seconds(files: list[bytes]) -> float:
+    """The median for decoding one image and running the eager fp32 network on it."""
+    net = network()
+
+    def run(data: bytes) -> None:
+        net(prepare(data)[None].to(DEVICE)).cpu()
+
+    with torch.inference_mode():
+        return median(seconds(partial(run, data)) for data in files)
 
 
 def loop_rate(files: list[bytes], name: str = DEFAULT_BACKBONE) -> float:

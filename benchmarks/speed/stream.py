@@ -5,7 +5,8 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
-from itertools import count, cycle
+from functools import partial
+from itertools import count, cycle, product
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,7 @@ from kafka import TopicPartition
 from tests.services import prism_server
 from tests.support import SRDA, running, wait_for
 
-from benchmarks.models import model_of, synthetic
+from benchmarks.models import model_of, rows_in, synthetic
 from benchmarks.speed import stock
 from benchmarks.speed.backbone import bare_rate, sizes
 from benchmarks.speed.timing import learn_command, seconds
@@ -23,6 +24,7 @@ from srda.backbone.spec import DEFAULT_BACKBONE
 from srda.broker.server import Broker
 from srda.store.store import Store
 from srda_producers import Sender
+from srda_producers.sender import MAX_IMAGE_BYTES
 from srda_producers.topic import Topic
 
 _ids = count()
@@ -43,18 +45,38 @@ def runners() -> Iterator[dict[str, list[str]]]:
         yield {"DirectRunner": [], "Prism": ["--runner", "portable", "--job-endpoint", endpoint]}
 
 
-def _large_model(scratch: Path) -> Path:
-    model_of(model := scratch / "large", synthetic(300_000, 1000), DEFAULT_BACKBONE)
+def _large_model(scratch: Path, classes: int = 1000) -> Path:
+    data = synthetic(rows_in(classes), classes)
+    model_of(model := scratch / f"large-{classes}", data, DEFAULT_BACKBONE)
     return model
+
+
+def by_classes(photos: list[bytes], scratch: Path) -> None:
+    """Three rounds in turn, each sending fresh ids into the same models."""
+    models = {size: _large_model(scratch, size) for size in (10, 100, 1000, 10_000)}
+    rates: dict[int, list[float]] = {size: [] for size in models}
+    with Broker(scratch / "kafka") as broker:
+        for _, (size, model) in product(range(3), models.items()):
+            send(url := broker.url(str(size)), photos, 4000, size)
+            rates[size].append(learn_command(url, model).steady())
+    heading("Classes", "Kafka to snapshot, images/s")
+    for size, found in rates.items():
+        line(size, float(np.median(found)))
+
+
+def by_pictures(photos: list[bytes], scratch: Path) -> None:
+    heading("Pictures", "Sending", "Kafka to snapshot", "Stock loop")
+    with Broker(scratch / "kafka") as broker:
+        for at, (name, files) in enumerate(sizes(photos).items()):
+            url, total = broker.url(str(at)), 4000 if len(files[0]) < MAX_IMAGE_BYTES else 800
+            sent = total / seconds(partial(send, url, files, total))
+            line(name, sent, learn_command(url, scratch / str(at)).steady(), stock.loop_rate(files))
 
 
 def throughput(photos: list[bytes], scratch: Path) -> None:
     heading("Photographs", "Images/s")
     with Broker(scratch / "kafka") as broker, runners() as flags:
-        ten, thousand, total = broker.url("ten"), broker.url("thousand"), 5000
-        line("Sending to Kafka", total / seconds(lambda: send(ten, photos, total)))
-        send(thousand, photos, total, 1000)
-        large = _large_model(scratch)
+        send(ten := broker.url("ten"), photos, 5000)
         line("Stock loop", stock.loop_rate(photos * 2))
         line("Beam's RunInference, no learning", stock.run_inference_rate(photos * 2))
         line("Decode and backbone alone", bare_rate(photos * 3))
@@ -63,8 +85,6 @@ def throughput(photos: list[bytes], scratch: Path) -> None:
                 f"Kafka to snapshot, {name}",
                 learn_command(ten, scratch / name, *flags[name]).steady(),
             )
-        line("The same on DirectRunner, 1,000 classes", learn_command(thousand, large).steady())
-        line("Decode and backbone alone, again", bare_rate(photos * 3))
         with Sender(asks := broker.url("asks")) as sender:
             for data in photos * 10:
                 sender.ask(data)

@@ -9,14 +9,14 @@ from srda.classifier import Classifier
 from srda.learning.claims import claims_of
 from srda.learning.embedding import embed_chunk
 from srda.learning.messages import Chunk, EmbeddedChunk, Item, Stamp
-from srda.learning.names import Names
+from srda.learning.names import Names, Unknown, class_of
 from srda.learning.writer import Writer
 from srda.store.create import open_or_create
 from srda.store.jobs import LEARN, Busy, Jobs
 from srda.store.store import Location, Store
 from srda_producers.pictures import ImageLike, file_bytes, picture
 from srda_producers.sources import source_of
-from srda_schemas import BadRecord, LabelledImage, SrdaError, clean_label
+from srda_schemas import BadRecord, LabelledImage, clean_label
 
 WAIT_SECONDS = 10  # for another short edit to finish
 
@@ -80,12 +80,13 @@ class Model(Classifier):
 
     def forget(self, label: str | int) -> None:
         """Remove a class and erase its images. It can be taught anew."""
-        self.submit([LabelledImage(label=self.class_of(label), forget=True)])
+        self.submit([LabelledImage(label=class_of(self.store.manifest(), label), forget=True)])
 
     def rename(self, label: str | int, to: str | int) -> None:
         """Rename a class, or fold it into another. The old name goes on working."""
-        old, new = self.class_of(label), clean_label(to)
-        if (meant := Names(self.store.manifest().events).name(new)) not in (old, new):
+        manifest = self.store.manifest()
+        old, new = class_of(manifest, label), clean_label(to)
+        if (meant := Names(manifest.events).name(new)) not in (old, new):
             raise BadRecord(
                 f"{new!r} is a former name of {meant!r}; to fold into it, use that name"
             )
@@ -135,18 +136,6 @@ class Model(Classifier):
 
         with self._writer.turn() as ledger:
             self._writer.write(embedded, len(records))
-
-    def class_of(self, label: str | int) -> str:
-        """The present name of the class that a label means."""
-        manifest = self.store.manifest()
-        name = Names(manifest.events).name(clean_label(label))
-        if name not in manifest.counts:
-            raise Unknown(f"the model has no class {name!r}; `srda inspect` lists its classes")
-        return name
-
-
-class Unknown(SrdaError, LookupError):
-    """No such class or image."""
 
 
 def _record(image: ImageLike, label: str | int, **fields: Any) -> LabelledImage:

@@ -1,7 +1,11 @@
 """Send labelled images and corrections to a topic."""
 
-from collections.abc import Iterable, Iterator, Mapping
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +17,7 @@ from srda_producers.sources import Entry, source_of
 from srda_schemas import BadRecord, DeadLetter, Embedding, ImageRequest, LabelledImage, now
 
 MAX_IMAGE_BYTES = 900_000  # with the rest of its record, within a broker's default limit
+_MAX_SHRINKERS = 8  # each may hold a decoded image of 120 megapixels
 
 
 class Sender(Publisher):
@@ -79,17 +84,20 @@ class Sender(Publisher):
         """Send a source's entries as the result is iterated: an id for each, or why not."""
         # One time for all, so that a file in two classes gets the same label in any order.
         timestamp = now()
-        for entry in entries:
-            record = entry.request() if requests else entry.record(timestamp, correction)
+        records = (
+            entry.request() if requests else entry.record(timestamp, correction)
+            for entry in entries
+        )
+        for record, fitted in _fitted_ahead(records):
             try:
-                yield record if isinstance(record, DeadLetter) else self.send_record(record)
+                yield record if isinstance(record, DeadLetter) else self._publish(fitted())
             except BadRecord as error:
                 yield DeadLetter(reason=str(error), source=record.source, id=record.id)
 
     def send_record(self, record: ImageRequest) -> str:
-        record = replace(record, id=record.identity if record.content else record.id)
-        if record.image is not None:
-            record.image = shrink(record.image, MAX_IMAGE_BYTES)
+        return self._publish(_fitted(record))
+
+    def _publish(self, record: ImageRequest) -> str:
         record.check()
         # Keyed by id, one class spreads over all partitions. Corrections have keys of their own,
         # so that compaction never replaces one with a plain label, or an image with its new label.
@@ -104,3 +112,25 @@ class Sender(Publisher):
 
     def _send(self, metadata: Mapping[str, str] | None, **fields: Any) -> str:
         return self.send_record(LabelledImage(metadata=dict(metadata or {}), **fields))
+
+
+def _fitted(record: ImageRequest) -> ImageRequest:
+    """A copy that fits in a message, under the original's id."""
+    record = replace(record, id=record.identity if record.content else record.id)
+    if record.image is not None:
+        record.image = shrink(record.image, MAX_IMAGE_BYTES)
+    return record
+
+
+def _fitted_ahead(records: Iterable[Any]) -> Iterator[tuple[Any, Callable[[], ImageRequest]]]:
+    """Shrinking a large photograph costs far more than sending it, so the cores share that."""
+    waiting: deque[tuple[Any, Callable[[], ImageRequest]]] = deque()
+    threads = min(os.cpu_count() or 1, _MAX_SHRINKERS)
+    with ThreadPoolExecutor(threads, "srda-shrink") as pool:
+        for record in records:
+            large = isinstance(record, ImageRequest) and len(record.image or b"") > MAX_IMAGE_BYTES
+            fitted = pool.submit(_fitted, record).result if large else partial(_fitted, record)
+            waiting.append((record, fitted))
+            while len(waiting) > (threads if large else 0):
+                yield waiting.popleft()
+        yield from waiting

@@ -6,7 +6,6 @@ from typer import Argument, Option
 
 from srda.cli import options
 from srda.cli.terminal import print_row
-from srda_schemas import SrdaError, clean_label
 
 
 def review(
@@ -18,16 +17,14 @@ def review(
     snapshot: options.Snapshot = None,
 ) -> None:
     """List the likeliest mislabels, or a class's images."""
-    from srda.learning.names import Names
+    from srda.learning.names import class_of
     from srda.review import Image, images, suspects
     from srda.store.manifest import Manifest
     from srda.store.snapshot import Snapshot
     from srda.store.store import Store
 
     def find(manifest: Manifest) -> list[Image]:
-        name = None if label is None else Names(manifest.events).name(clean_label(label))
-        if name and name not in manifest.counts:
-            raise SrdaError(f"the model has no class {name!r}; `srda inspect` lists its classes")
+        name = None if label is None else class_of(manifest, label)
         opened = Snapshot(store, manifest)
         return images(opened, name) if every else suspects(opened, limit, name)
 

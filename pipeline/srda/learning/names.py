@@ -5,9 +5,22 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from srda.learning.standing import NEVER, Standing
-from srda.store.manifest import Event
+from srda.store.manifest import Event, Manifest
+from srda_schemas import SrdaError, clean_label
 
 FORGOTTEN = ""  # no label is empty
+
+
+class Unknown(SrdaError, LookupError):
+    """No such class or image."""
+
+
+def class_of(manifest: Manifest, label: str | int) -> str:
+    """The present name of the class that a label means."""
+    name = Names(manifest.events).name(clean_label(label))
+    if name not in manifest.counts:
+        raise Unknown(f"the model has no class {name!r}; `srda inspect` lists its classes")
+    return name
 
 
 class Names:

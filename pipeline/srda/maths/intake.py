@@ -12,7 +12,7 @@ MAX_VALUES = 2**23
 
 
 class Intake:
-    """Small or shuffled batches wait here, so that each class gets its rows in a few large parts."""
+    """Small or shuffled batches wait here, so that a class gets its rows in few parts."""
 
     def __init__(self) -> None:
         self._labels: list[Any] = []

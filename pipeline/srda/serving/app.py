@@ -16,7 +16,8 @@ from pydantic import BaseModel, Field, TypeAdapter
 from starlette.requests import ClientDisconnect
 
 from srda import review
-from srda.model import Model, Unknown
+from srda.learning.names import Unknown, class_of
+from srda.model import Model
 from srda.serving.batcher import Batcher
 from srda.serving.guard import Guard, overloaded
 from srda.serving.monitor import Monitor
@@ -146,13 +147,13 @@ def create_app(model: Model, token: str | None, read_only: bool) -> Guard:
     @app.get("/images")
     def images(label: str, limit: Limit = 100) -> list[review.Image]:
         """A class's images, newest first."""
-        name = model.class_of(label)
+        name = class_of(store.manifest(), label)
         return read(lambda snapshot: review.images(snapshot, name))[::-1][:limit]
 
     @app.get("/suspects")
     def suspects(label: str | None = None, limit: Limit = 50) -> list[review.Image]:
         """The likeliest mislabels."""
-        name = None if label is None else model.class_of(label)
+        name = None if label is None else class_of(store.manifest(), label)
         if not reviewing.acquire(blocking=False):  # it reads the whole ledger
             raise overloaded()
         try:

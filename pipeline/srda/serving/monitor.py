@@ -4,6 +4,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,9 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from srda.heads import Ready
+from srda.store.manifest import Manifest
 from srda.store.snapshot import Snapshot
-from srda.store.store import Store
+from srda.store.store import Missing, Store
 from srda.store.tables import rows_of, signs_of
 
 SCORED_A_SNAPSHOT = 256  # beyond this they are sampled
@@ -55,10 +57,13 @@ class Monitor(Collector):
         before, manifest = old.manifest, new.manifest
         with self._lock:
             self._records.append((time.monotonic(), manifest.records - before.records))
-        if manifest.history != before.history:
-            return
+        if manifest.history == before.history:
+            with suppress(Missing):  # collected meanwhile, and this is only a sample
+                self._score(old, manifest)
+
+    def _score(self, old: Ready, manifest: Manifest) -> None:
         numbers = {label: k for k, label in enumerate(old.head.labels)}
-        start = max(before.ledger_rows, manifest.ledger_rows - 8 * SCORED_A_SNAPSHOT)
+        start = max(old.manifest.ledger_rows, manifest.ledger_rows - 8 * SCORED_A_SNAPSHOT)
         for _, table in Snapshot(self._store, manifest).ledger(start):
             signs = signs_of(table)
             truth = np.array([numbers.get(label, -1) for label in table["label"].to_pylist()])

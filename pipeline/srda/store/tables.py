@@ -91,12 +91,12 @@ def signs_of(table: pa.Table) -> Array:
 
 def fixed(column: pa.ChunkedArray, dtype: np.dtype) -> Array:
     """A binary column in which every value is one item of this type, without a copy if it can."""
-    values = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
-    if not len(values):
-        return np.empty(0, dtype)
-    _, offsets, data = values.buffers()
-    first, last = np.frombuffer(offsets, np.int32)[[values.offset, values.offset + len(values)]]
-    return np.frombuffer(data[first:last], dtype)
+    parts = []
+    for values in filter(len, column.chunks):  # one Arrow array could hold only 2 GB
+        _, offsets, data = values.buffers()
+        first, last = np.frombuffer(offsets, np.int32)[[values.offset, values.offset + len(values)]]
+        parts.append(np.frombuffer(data[first:last], dtype))
+    return parts[0] if len(parts) == 1 else np.concatenate([np.empty(0, dtype), *parts])
 
 
 def rows_of(table: pa.Table, width: int, half_life: float | None) -> Rows:
