@@ -102,12 +102,13 @@ class Discriminant:
         before = np.take_along_axis(biased, best, axis=1)
         listed = self._near(before, MARGIN if size else np.inf)
         gains, rough = np.zeros(best.shape), np.zeros(best.shape, bool)
-        gains[listed], rough[listed] = self._gains(queries, pooled, best, listed, roughly=True)
+        long = listed.sum(axis=1) > ALWAYS  # a shorter list is all scored in full anyway
+        gains[listed], rough[listed] = self._gains(queries, pooled, best, listed, long)
         # 2. Where a sketch stood in for a class that is still near the first, the class itself.
         # No other may win.
         if rough.any():
             final = rough & self._near(np.where(listed, before + gains, -np.inf), CLOSE)
-            exact, _ = self._gains(queries, pooled, best, final, roughly=False)
+            exact, _ = self._gains(queries, pooled, best, final, np.zeros_like(long))
             _mend(gains, exact, final, rough & ~final)
             first = (before + gains).max(axis=1, where=listed & (final | ~rough), initial=-np.inf)
             np.minimum(gains, first[:, None] - before - 1e-2, out=gains, where=rough & ~final)
@@ -129,12 +130,15 @@ class Discriminant:
         return ~(scores < floors[:, None])
 
     def _gains(
-        self, queries: Array, pooled: Array, best: Array, chosen: Array, *, roughly: bool
+        self, queries: Array, pooled: Array, best: Array, chosen: Array, roughly: Array
     ) -> tuple[Array, Array]:
-        """What their own covariances add to the chosen of `best`, and whether by a sketch."""
+        """What their own covariances add to the chosen of `best`, and whether by a sketch.
+
+        `roughly` (n,) says for which queries a sketch will do.
+        """
         rows, which = np.nonzero(chosen)[0], best[chosen]
         known, scale, spread = pooled[rows, which], self._scale[which], self._spread[which]
-        found = self._pairs.measure(queries, rows, which, known, roughly=roughly)
+        found = self._pairs.measure(queries, rows, which, known, roughly[rows])
         # Dividing by `scale` makes the covariance a weighted mean of the frame's and its own.
         own = self._student(found.distances * scale / spread)
         own += VOLUME * (self.frame.width * np.log(scale) - found.log_dets)

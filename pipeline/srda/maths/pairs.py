@@ -34,26 +34,28 @@ class Pairs:
         self._shared, self._means, self._shape, self._device = shared, means, shape, device
 
     def measure(
-        self, queries: Array, rows: Array, which: Array, pooled: Array, *, roughly: bool
+        self, queries: Array, rows: Array, which: Array, pooled: Array, roughly: Array
     ) -> Measured:
-        """`pooled` are their distances under the shared covariance. Each class is read once."""
-        used = np.bincount(which, minlength=len(self._means)) > 0
-        present, places = np.flatnonzero(used).tolist(), (used.cumsum() - 1)[which]
+        """The pairs, their shared distances, and a mask of those for which a sketch will do."""
+        kinds = 2 * which + roughly
+        used = np.bincount(kinds) > 0
+        present, places = np.flatnonzero(used).tolist(), (used.cumsum() - 1)[kinds]
         distances, buffer = np.empty(len(which)), np.empty_like(queries)
         log_dets, rough = np.empty(len(present)), np.zeros(len(present), bool)
-        tasks, spots = [], []
-        for place, (k, at) in enumerate(zip(present, groups(places, len(present)), strict=True)):
-            shape = self._shape(k)
+        tasks, spots, last = [], [], None
+        for place, (kind, at) in enumerate(zip(present, groups(places, len(present)), strict=True)):
+            if (k := kind // 2) != last:  # a class may be factored anew each time it is asked for
+                last, shape, mean = k, self._shape(k), self._means[k]
             # What a small class adds to its frame holds on a newer one too.
             base = shape.shared if isinstance(shape, LowRank) else self._shared
             log_dets[place] = shape.log_det - base.log_det
             if self._device and isinstance(shape, Dense):
-                tasks.append(Task(shape, self._means[k], rows[at]))
+                tasks.append(Task(shape, mean, rows[at]))
                 spots.append(at)
                 continue
             centred = queries.take(rows[at], axis=0, out=buffer[: len(at)], mode="clip")
-            centred -= self._means[k]
-            sketch = shape.sketch if roughly else None
+            centred -= mean
+            sketch = shape.sketch if kind % 2 else None
             distances[at] = (sketch or shape).distances(centred, pooled[at])
             rough[place] = sketch is not None
         if self._device and tasks:
