@@ -21,7 +21,7 @@ RIVAL, CENTRE, REMOTE = 0.4, 0.3, 0.4  # weights in the familiarity
 FLATTEN, RIVALS = 0.3, 9  # scores are divided by this power of the mean lead over so many rivals
 
 _BLOCK_SCORES = 2**22  # held at once
-_BLOCK_ROWS = 16  # queries a class: those that shortlist it then stay in the cache
+_BLOCK_ROWS = 32  # queries a class: those that shortlist it then stay in the cache
 
 
 class Scores(NamedTuple):
