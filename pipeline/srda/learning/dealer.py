@@ -1,6 +1,8 @@
 """Give each class its rows of a chunk, and decide which classes fold or are built again."""
 
+import heapq
 import math
+from collections import Counter
 from collections.abc import Callable, Collection
 
 import numpy as np
@@ -14,6 +16,7 @@ from srda.store.tables import Signed, by_class, split
 
 MIN_TAIL_WINDOW = 8192
 BACKLOG_FOLDS = 8  # under a backlog a tail may grow this much longer, since folds cost most
+MAX_FOLD_BYTES = 2**27  # of class files from one chunk
 # A class that has lost this much of its mass is built again from its rows. That refills its
 # sample, and sheds the rounding that a retracted outlier or a much newer image leaves behind.
 REBUILD_LOSS = -math.log2(0.8)
@@ -35,17 +38,8 @@ class Dealer:
         """The changed classes' lines, their pieces, and whether to sum the pooled scatter anew."""
         groups = by_class(entry.table, self._width, self._half_life)
         own = {label: (int(at[0]), split(rows, signs)) for label, at, rows, signs in groups}
-        fold_rows = max(1, self._width // 2)
-        if entry.stamp.position.backlog > min(fold_rows * len(self.lines), MAX_CHUNK_RECORDS):
-            fold_rows *= BACKLOG_FOLDS
-        # A quiet class folds too in the end, so that readers need only the ledger's last rows.
-        horizon = entry.start - max(MIN_TAIL_WINDOW, fold_rows * len(self.lines))
-        due = {
-            label
-            for label, line in self.lines.items()
-            if line.tail
-            and (line.tail_start < horizon or line.tail >= fold_rows or label in must_fold)
-        }
+        due = self._due(entry, {label: rows.size for label, (_, rows) in own.items()})
+        due |= {label for label in must_fold if label in self.lines and self.lines[label].tail}
         own |= dict.fromkeys(sorted(due - own.keys()), (0, Signed.empty(self._width)))
 
         lines, pieces, losses = {}, {}, {}
@@ -60,7 +54,7 @@ class Dealer:
                 if peak - mass > REBUILD_LOSS:
                     losses[label] = peak - mass
             tail = line.tail + rows.size
-            fold = tail >= fold_rows or label in due or label in losses or label in must_fold
+            fold = label in due or label in losses or label in must_fold
             start = line.tail_start if line.tail else entry.start + first
             span = (0, 0) if fold else (start, tail)
             lines[label] = ClassLine(images, entry.chunk, None, *span, mass, peak)
@@ -74,6 +68,31 @@ class Dealer:
             pieces[label] = pieces[label]._replace(whole=whole)
         self.lines.update(lines)
         return lines, list(pieces.values()), max(losses.values(), default=0) > REPOOL_LOSS
+
+    def _due(self, entry: Entry, new_rows: dict[str, int]) -> set[str]:
+        """The classes that fold now, the longest tails first."""
+        fold_rows = _fold_rows(self._width)
+        # All that fold in a chunk are in memory at once. Twice its rows' worth always catches up.
+        most = max(MAX_FOLD_BYTES // (4 * self._width**2), 2 * entry.table.num_rows // fold_rows, 1)
+        if entry.stamp.position.backlog > min(fold_rows * len(self.lines), MAX_CHUNK_RECORDS):
+            fold_rows *= BACKLOG_FOLDS
+        tails = Counter({label: line.tail for label, line in self.lines.items() if line.tail})
+        # A quiet class folds too in the end, so that readers need only the ledger's last rows.
+        horizon = entry.start - max(MIN_TAIL_WINDOW, fold_rows * len(self.lines))
+        quiet = {label for label in tails if self.lines[label].tail_start < horizon}
+        tails.update(new_rows)
+        due = (label for label, tail in tails.items() if tail >= fold_rows or label in quiet)
+        return set(heapq.nlargest(most, due, key=tails.__getitem__))
+
+
+def folds_wait(manifest: Manifest) -> bool:
+    """Whether a chunk is needed, even an empty one, for the folds that the last had no room for."""
+    longest = max((line.tail for line in manifest.classes.values()), default=0)
+    return not manifest.backlog and longest >= _fold_rows(manifest.backbone.width)
+
+
+def _fold_rows(width: int) -> int:
+    return max(1, width // 2)
 
 
 def _mass(rows: Rows, besides: float = _NONE) -> float:

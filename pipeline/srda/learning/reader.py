@@ -4,10 +4,11 @@ import threading
 import time
 from typing import NamedTuple
 
+from srda.learning.dealer import folds_wait
 from srda.learning.feed import Feed
 from srda.learning.messages import Chunk, Stamp
 from srda.store.jobs import LEARN, Job, Jobs
-from srda.store.manifest import Mark, new_id
+from srda.store.manifest import Manifest, Mark, new_id
 from srda.store.store import Store
 from srda_schemas import SrdaError
 
@@ -57,7 +58,9 @@ class Reader:
         if not last.follows(mark):
             raise self._store.overtaken()
         unpublished = last.chunk - mark.chunk
-        ending = state == "stopping" or (self.feed.bounded and not last.position.backlog)
+        folding = not unpublished and isinstance(mark, Manifest) and folds_wait(mark)
+        drained = self.feed.bounded and not last.position.backlog
+        ending = state == "stopping" or (drained and not folding)
         if ending and not unpublished:
             self._jobs.signal(job, "done")
             return Cursor(last, done=True), None
@@ -74,7 +77,7 @@ class Reader:
         images = self._pace.most if deep else self._pace.images
         items, position, claims = self.feed.read(last.position, images)
         records = len(items) + len(claims)
-        if not records and position == last.position:
+        if not (records or folding) and position == last.position:
             return cursor, None
         last = last._replace(chunk=last.chunk + 1, records=records, position=position)
         return Cursor(last), Chunk(last, items, claims)

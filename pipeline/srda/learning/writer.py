@@ -6,12 +6,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from srda.learning.claims import NO_CLAIMS
 from srda.learning.classes import ClassState
+from srda.learning.dealer import folds_wait
 from srda.learning.ledger import Ledger
 from srda.learning.merge import Merge, tidy
 from srda.learning.messages import EmbeddedChunk, Position, Stamp
 from srda.store.jobs import LEARN, Jobs
-from srda.store.manifest import new_id
+from srda.store.manifest import Manifest, new_id
 from srda.store.snapshot import Snapshot
 from srda.store.store import Store
 
@@ -67,6 +69,11 @@ class Writer:
 
     def write(self, chunk: Callable[[Stamp], EmbeddedChunk], records: int, more: int = 0) -> None:
         """Within a turn. `more` is how many records are still to come."""
+        manifest = self._write(chunk, records, more)
+        while folds_wait(manifest):
+            manifest = self._write(lambda stamp: EmbeddedChunk(stamp, NO_CLAIMS, [], []), 0, 0)
+
+    def _write(self, chunk: Callable[[Stamp], EmbeddedChunk], records: int, more: int) -> Manifest:
         assert self._merge is not None
         merge, old = self._merge, self._merge.manifest
         stamp = Stamp(self._run, old.version, old.chunk + 1, records, Position({}, {0: more}))
@@ -80,3 +87,4 @@ class Writer:
             for change in state.take(piece, state.head.read(), self._store):
                 merge.add(change)
         merge.publish()
+        return merge.manifest

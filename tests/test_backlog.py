@@ -1,17 +1,17 @@
-"""A backlog of embeddings, which a second process reads."""
+"""A backlog of embeddings: the process that reads ahead, and the folds at its end."""
 
 import subprocess
 
 import psutil
 import pytest
 
-from srda import learn
+from srda import Model, learn
 from srda.learning import ahead
 from srda.store.snapshot import Snapshot
 from srda.store.store import Store
 from srda_producers.publisher import Publisher
 from srda_schemas import LabelledImage
-from tests.support import EXTERNAL, SRDA, assert_holds, record, records, running, wait_for
+from tests.support import EXTERNAL, SRDA, assert_holds, record, records, running, send, wait_for
 
 COUNT = 90_000
 
@@ -55,6 +55,22 @@ def test_the_helper_changes_nothing_even_if_it_dies(backlog, model, monkeypatch,
     letters = Snapshot(Store(model), learned.manifest).dead_letters()
     assert sorted(letter.origin.offset for letter in letters) == [40_000, 40_003]
     assert not _helpers(psutil.Process())
+
+
+def test_folds_that_find_no_room_follow_in_later_chunks(topic, model, tmp_path, monkeypatch):
+    monkeypatch.setattr("srda.learning.dealer.MAX_FOLD_BYTES", 1)
+    monkeypatch.setattr("srda.learning.feed.MAX_CHUNK_RECORDS", 4)
+    send(topic, sent := records(0, 200, classes=20))
+    learn(topic, model, backbone=EXTERNAL, until_caught_up=True)
+    other = Model(tmp_path / "other", backbone=EXTERNAL)
+    monkeypatch.setattr("srda.learning.dealer._fold_rows", lambda _: 11)
+    other.submit(sent)
+    monkeypatch.setattr("srda.learning.dealer._fold_rows", lambda _: 4)
+    other.submit(sent[:1])
+    assert other.store.manifest().version == 21  # a class in each
+    for place in (model, other.store.location):
+        assert max(line.tail for line in Store(place).manifest().classes.values()) < 4
+        assert_holds(place, sent)
 
 
 def test_the_helper_ends_when_its_learner_is_killed(backlog, model):
