@@ -60,7 +60,7 @@ class Topic:
                 "the TLS and SASL settings, or start a broker with `srda broker`"
             ) from error
 
-    def consumer(self, **options: Any) -> Any:
+    def consumer(self, fetch_bytes: int = 2**24, **options: Any) -> Any:
         """One that neither commits nor skips by itself, and passes over aborted records."""
         return self.connect(
             KafkaConsumer,
@@ -68,7 +68,7 @@ class Topic:
             auto_offset_reset="none",
             isolation_level="read_committed",
             allow_auto_create_topics=False,
-            fetch_max_bytes=16 * 2**20,
+            fetch_max_bytes=fetch_bytes,
             metrics_enabled=False,
             **options,
         )

@@ -19,6 +19,7 @@ from srda_schemas import BadRecord, DeadLetter, Origin, SrdaError
 
 GATHER_SECONDS = 0.2  # a trickle is published at most this often
 BACKLOG_SECONDS = 1.0  # and under a backlog, where nobody waits for one record
+FETCH_BYTES = 2**21  # fits the socket's buffer, and so arrives while the last is parsed
 IDLE_SECONDS = 0.5
 OUTAGE_SECONDS = 20  # a restarting broker is waited for this long
 
@@ -46,7 +47,7 @@ class KafkaFeed(Feed):
             if topic.describe() is None:
                 topic.close()
                 raise SrdaError(f"{url} does not exist; `srda produce` creates it")
-        self._consumer = topic.consumer()
+        self._consumer = topic.consumer(FETCH_BYTES)
         self._fetched: dict[int, deque[Any]] = {}  # by partition, and not yet in a chunk
         self._at: Position | None = None
 
