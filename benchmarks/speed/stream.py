@@ -25,6 +25,7 @@ from srda.broker.server import Broker
 from srda.store.store import Store
 from srda_producers import Sender
 from srda_producers.sender import MAX_IMAGE_BYTES
+from srda_producers.sources import Entry
 from srda_producers.topic import Topic
 
 _ids = count()
@@ -32,11 +33,13 @@ _ids = count()
 
 def send(url: str, files: list[bytes], total: int, classes: int = 10) -> None:
     """The files, repeated under fresh ids and shuffled over the classes."""
+    labels = np.random.default_rng(0).integers(classes, size=total)
+    entries = (
+        Entry("", partial(bytes, data), str(label), f"sent-{next(_ids)}")
+        for label, data in zip(labels, cycle(files))
+    )
     with Sender(url) as sender:
-        for label, data in zip(
-            np.random.default_rng(0).integers(classes, size=total), cycle(files)
-        ):
-            sender.send(data, int(label), id=f"sent-{next(_ids)}")
+        assert all(isinstance(id, str) for id in sender.send_entries(entries))
 
 
 @contextmanager

@@ -219,7 +219,7 @@ class SRDA(_Correctable):
         alpha, and otherwise uniform.
     half_life : a row weighs half as much as one this much newer.
     reject : the share of rows of known classes that `is_unknown` flags.
-    shortlist : with alpha None, the most classes scored in full for a row; None for all.
+    shortlist : with alpha None, the most classes looked at closely for a row; None: all, in full.
 
     >>> model = SRDA().fit([[0, 0], [0, 1], [5, 5], [5, 6]], ["ant", "ant", "bee", "bee"])
     >>> model.learn_one([9, 0], "cat").predict([[5, 4], [8, 0]]).tolist()

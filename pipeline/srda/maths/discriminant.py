@@ -16,7 +16,7 @@ VOLUME = 0.3  # the weight of the log-determinant; a Gaussian's is 0.5
 LINEAR, LINEAR_DECAY = 1.6, 0.7  # the least-squares score weighs LINEAR × d / size ** LINEAR_DECAY
 GAIN = 0.9  # what a class alone knows counts GAIN × √(1 + d / size) times
 MARGIN, ALWAYS = 0.12, 5  # a shortlist ends this far behind the best, per dimension, but holds 5
-CLOSE = 0.03  # the same, by their sketches, for those that are then scored in full
+CLOSE, FINALISTS = 0.03, 7  # the same, by their sketches, for those then scored in full
 RIVAL, CENTRE, REMOTE = 0.4, 0.3, 0.4  # weights in the familiarity
 FLATTEN, RIVALS = 0.3, 9  # scores are divided by this power of the mean lead over so many rivals
 
@@ -100,14 +100,14 @@ class Discriminant:
         cut = max(count - (size or count), 0)
         best = np.argpartition(biased, cut, axis=1)[:, cut:]
         before = np.take_along_axis(biased, best, axis=1)
-        listed = self._near(before, MARGIN if size else np.inf)
+        listed = self._near(before, MARGIN if size else np.inf, ALWAYS)
         gains, rough = np.zeros(best.shape), np.zeros(best.shape, bool)
-        long = listed.sum(axis=1) > ALWAYS  # a shorter list is all scored in full anyway
+        long = listed.sum(axis=1) > FINALISTS  # a shorter list is all scored in full anyway
         gains[listed], rough[listed] = self._gains(queries, pooled, best, listed, long)
         # 2. Where a sketch stood in for a class that is still near the first, the class itself.
         # No other may win.
         if rough.any():
-            final = rough & self._near(np.where(listed, before + gains, -np.inf), CLOSE)
+            final = rough & self._near(np.where(listed, before + gains, -np.inf), CLOSE, FINALISTS)
             exact, _ = self._gains(queries, pooled, best, final, np.zeros_like(long))
             _mend(gains, exact, final, rough & ~final)
             first = (before + gains).max(axis=1, where=listed & (final | ~rough), initial=-np.inf)
@@ -122,11 +122,11 @@ class Discriminant:
         np.put_along_axis(scores, best, own, axis=1)
         return self._judged(scores, self._student(squared(white)))
 
-    def _near(self, scores: Array, margin: float) -> Array:
-        """A mask of each row's scores within the margin of its best, and of its first few."""
+    def _near(self, scores: Array, margin: float, least: int) -> Array:
+        """A mask of each row's scores within the margin of its best, and of its `least` best."""
         ordered = np.sort(scores, axis=1)
         near = ordered[:, -1] - margin * (self.frame.width + TAIL)
-        floors = np.minimum(near, ordered[:, -min(ALWAYS, ordered.shape[1])])
+        floors = np.minimum(near, ordered[:, -min(least, ordered.shape[1])])
         return ~(scores < floors[:, None])
 
     def _gains(
