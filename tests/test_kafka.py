@@ -84,6 +84,14 @@ def test_a_new_class_is_predictable_while_the_topic_is_open(cli, topic, folder, 
     assert learner.result().counters["rows_learned"] == 15
 
 
+def test_ready_embeddings_can_be_sent(topic, model):
+    with Sender(topic) as sender:
+        ids = {sender.send_embedding(np.full(8, n), "a", backbone="test") for n in (1, 2, 2)}
+    catch_up(topic, model)
+    assert len(ids) == 2
+    assert_holds(model, [record(np.full(8, n), "a") for n in (1, 2)])
+
+
 def test_one_class_spreads_over_all_partitions(topic):
     send(topic, records(0, 200, classes=1))
     assert {message.partition for message in messages(topic)} == set(range(8))

@@ -104,6 +104,8 @@ class Memory:
         return classes._replace(pooled=classes.scatter_of(self._fixed))
 
     def head(self, rule: Rule, dtype: np.dtype) -> Head:
+        if (held := self._head) and held[:2] == (rule, dtype):
+            return held[2]
         with _BUILDING:
             if self._head is None or self._head[:2] != (rule, dtype):
                 self._head = rule, dtype, Head.of(self.labels(), self.classes(), rule, dtype)
