@@ -49,14 +49,13 @@ class Index:
             counts += run.find(unique)[0]
         return np.isin(np.arange(len(keys)), places[counts == 1])
 
-    def having(self, labels: Collection[str] | None = None) -> Iterator[tuple[bytes, Standing]]:
-        """The ids with an image and, if any are given, one of these labels. It scans them all."""
+    def having(self, labels: Collection[str]) -> Iterator[tuple[bytes, Standing]]:
+        """The ids with an image and one of these labels. It scans them all."""
+        numbers = [self._numbers.get(label, -1) for label in labels]
         for run in self._runs:
             records = run.records.view(_RECORD)
             chosen = records["digest"] != np.void(_NO_DIGEST)
-            if labels is not None:
-                numbers = [self._numbers.get(label, -1) for label in labels]
-                chosen &= np.isin(records["plain"], numbers) | np.isin(records["fix"], numbers)
+            chosen &= np.isin(records["plain"], numbers) | np.isin(records["fix"], numbers)
             places = np.flatnonzero(chosen)
             for start in range(0, len(places), 4096):
                 yield from self._read(run, places[start : start + 4096])

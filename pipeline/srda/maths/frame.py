@@ -59,14 +59,14 @@ class Frame:
         if small and (residuals := moments.residuals()):
             rows = (residuals.vectors * weight**0.5).astype(self.dtype)
             shape = LowRank(self.shared, product(rows, self._inverse), rows)
-            times_own = times_square(rows)
+            times_own = times_square(rows) if sketched else None
         else:
             own = moments.lower()
             own *= weight
-            times_own = times_symmetric(own, self.dtype)
+            times_own = times_symmetric(own, self.dtype) if sketched else None
             own += self.lower
             shape = Dense(own, self.dtype)
-        if sketched:
+        if times_own:
             shape.sketch = sketch(self.shared, self._probes, times_own, shape.log_det)
         return shape
 
