@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from srda_schemas import (
     BadRecord,
+    Box,
     Candidate,
     Codec,
     DeadLetter,
@@ -30,6 +31,9 @@ request = shared | {
     "image": st.none() | st.binary(),
     "embedding": st.none() | st.builds(Embedding),
     "metadata": metadata,
+    "box": st.none() | st.builds(Box, *[st.integers(-9, 9999)] * 4),
+    "link": maybe,
+    "picture": st.none() | st.binary(),
 }
 share = st.floats(0, 1)
 any_record = st.one_of(
@@ -120,6 +124,13 @@ def test_the_released_wire_format_is_read():
         {"label": "cat", "image": b"x", "timestamp": -1},
         {"label": "cat", "image": b"x", "forget": True},
         {"correction": True},
+        {"label": "cat", "link": "/photos/cat.png"},
+        {"label": "cat", "image": b"x", "box": (5, 5, 5, 9)},
+        {"label": "cat", "image": b"x", "box": (0, 0, 5)},
+        {"label": "cat", "image": b"x", "box": (0, 0, float("nan"), 5)},
+        {"label": "cat", "image": b"x", "box": (0, 0, 1e12, 5)},
+        {"label": "cat", "id": "a", "correction": True, "box": (0, 0, 5, 5)},
+        {"label": "cat", "image": b"x", "picture": b"x"},
     ],
 )
 def test_meaningless_records_are_refused(fields):
@@ -130,3 +141,10 @@ def test_meaningless_records_are_refused(fields):
 def test_a_name_has_one_label():
     assert clean_label(" cafe\u0301") == clean_label("caf\u00e9 ") == "caf\u00e9"
     assert clean_label(7) == "7"
+
+
+def test_each_box_is_an_image_of_its_own():
+    boxes = [None, Box(0, 0, 5, 5), Box(0, 0, 5, 6), (0, 0, 5, 5)]
+    requests = [ImageRequest(image=b"x", box=box) for box in boxes]
+    assert len({each.identity for each in requests}) == 3
+    assert [each.digest.hex() for each in requests] == [each.identity for each in requests]

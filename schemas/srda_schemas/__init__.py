@@ -1,5 +1,6 @@
 """The records that travel through Kafka, and their codecs."""
 
+from srda_schemas.box import Box
 from srda_schemas.codec import Codec, schema_of
 from srda_schemas.errors import BadRecord, SrdaError
 from srda_schemas.records import (
@@ -11,6 +12,7 @@ from srda_schemas.records import (
     LabelledImage,
     Origin,
     Prediction,
+    Similar,
     clean_label,
     content_id,
     now,
@@ -18,6 +20,7 @@ from srda_schemas.records import (
 
 __all__ = [
     "BadRecord",
+    "Box",
     "Candidate",
     "Change",
     "Codec",
@@ -27,6 +30,7 @@ __all__ = [
     "LabelledImage",
     "Origin",
     "Prediction",
+    "Similar",
     "SrdaError",
     "clean_label",
     "content_id",

@@ -11,6 +11,7 @@ from uuid import UUID
 import fastavro
 from fastavro.schema import fingerprint, to_parsing_canonical_form
 
+from srda_schemas.box import Box
 from srda_schemas.errors import BadRecord
 from srda_schemas.records import (
     Candidate,
@@ -37,7 +38,10 @@ _FILES = {
     Prediction: "prediction",
     DeadLetter: "dead_letter",
 }
+# A record that uses none of these is written without them, so that any reader knows its schema.
+_OPTIONAL = ("box", "link", "picture")
 _NESTED: dict[str, Callable[[Any], Any]] = {
+    "box": lambda value: Box(**value),
     "change": lambda value: Change(**value),
     "embedding": lambda value: Embedding(**value),
     "origin": lambda value: Origin(**value),
@@ -76,7 +80,9 @@ class Codec(Generic[Record]):
         own = schema_of(kind)
         self._header = single_object_header(own)
         self._own = fastavro.parse_schema(own)
-        self._known = {self._header: self._own}
+        short = own | {"fields": [each for each in own["fields"] if each["name"] not in _OPTIONAL]}
+        self._short_header = single_object_header(short)
+        self._known = {self._short_header: fastavro.parse_schema(short), self._header: self._own}
         if (earlier := files(__package__) / "format_1" / f"{_FILES[kind]}.avsc").is_file():
             schema = json.loads(earlier.read_text())
             self._known[single_object_header(schema)] = fastavro.parse_schema(schema)
@@ -90,9 +96,12 @@ class Codec(Generic[Record]):
     def encode(self, record: Record, header: bytes | None = None) -> bytes:
         """Single-object encoding, unless `header` is another framing's (empty for bare)."""
         out = io.BytesIO()
-        out.write(self._header if header is None else header)
+        # Another framing names the schema in the .avsc file, which is the whole one.
+        whole = header or any(getattr(record, name, None) is not None for name in _OPTIONAL)
+        own = self._header if whole else self._short_header
+        out.write(own if header is None else header)
         try:
-            fastavro.schemaless_writer(out, self._own, _plain(record))
+            fastavro.schemaless_writer(out, self._known[own], _plain(record))
         except (TypeError, ValueError, AttributeError, OverflowError) as error:
             raise BadRecord(f"a field has the wrong type: {str(error)[:200]}") from error
         return out.getvalue()
@@ -178,6 +187,8 @@ def _plain(value: Any) -> Any:
     """Like dataclasses.asdict, without its deep copies."""
     if isinstance(value, list):
         return [_plain(item) for item in value]
+    if isinstance(value, tuple):
+        return Box(*value)._asdict()
     if is_dataclass(value):
         fields = {name: getattr(value, name) for name in value.__dataclass_fields__}
         return fields | {name: _plain(fields[name]) for name in _NESTED if fields.get(name)}

@@ -8,11 +8,14 @@ from dataclasses import dataclass, field
 from numbers import Integral
 from typing import Literal
 
+from srda_schemas.box import Box
 from srda_schemas.errors import BadRecord
 
 MAX_LABEL_LENGTH = 256
 MAX_ID_LENGTH = 1024
 MAX_NOTES_LENGTH = 1_000_000  # a record's source and metadata together
+MAX_LINK_LENGTH = 8192
+MAX_PICTURE_BYTES = 100_000
 _MAX_CHANGE_FIELD = 128
 
 _last_time = 0
@@ -25,9 +28,13 @@ def now() -> int:
     return _last_time
 
 
-def content_id(data: bytes) -> str:
-    """The default identity of an image: the first 128 bits of its SHA-256, in hex."""
-    return hashlib.sha256(data).hexdigest()[:32]
+def content_id(data: bytes, box: Box | None = None) -> str:
+    """The default identity of an image: the first 128 bits of its SHA-256, in hex.
+
+    That of a box is the same digest of the text `IDENTITY:LEFT,TOP,RIGHT,BOTTOM`.
+    """
+    whole = hashlib.sha256(data).hexdigest()[:32]
+    return whole if box is None else content_id(f"{whole}:{Box(*box)}".encode())
 
 
 def clean_label(label: object) -> str:
@@ -64,6 +71,9 @@ class ImageRequest:
     embedding: Embedding | None = None
     source: str = ""
     metadata: dict[str, str] = field(default_factory=dict)
+    box: Box | None = None
+    link: str | None = field(default=None, repr=False)  # it may be signed
+    picture: bytes | None = field(default=None, repr=False)
 
     @property
     def content(self) -> bytes | None:
@@ -71,7 +81,13 @@ class ImageRequest:
 
     @property
     def identity(self) -> str:
-        return self.id or content_id(self.content or b"")
+        return self.id or content_id(self.content or (self.link or "").encode(), self.box)
+
+    @property
+    def digest(self) -> bytes | None:
+        """Tells one image from another under the same id. Each box is an image of its own."""
+        content = self.content
+        return None if content is None else bytes.fromhex(content_id(content, self.box))
 
     @property
     def notes_length(self) -> int:
@@ -80,10 +96,28 @@ class ImageRequest:
             return len(self.source)
         return len(self.source) + sum(len(f"{k}{v}") for k, v in self.metadata.items())
 
-    def check(self) -> None:
-        """Refuse a combination of fields that has no meaning."""
+    def check(self, *, links: bool = False) -> None:
+        """Refuse a combination of fields that has no meaning, and round the box in place.
+
+        Only a record on its way to a topic may still hold a link, which is what `links` says.
+        """
         if self.image is not None and self.embedding is not None:
             raise BadRecord("it holds both an image and an embedding; send one")
+        if self.link is not None:
+            if not links:
+                raise BadRecord("it holds a link, and links are followed only in a Kafka topic")
+            if self.content is not None:
+                raise BadRecord("it holds a link as well as an image or an embedding; send one")
+            if not 0 < len(self.link) <= MAX_LINK_LENGTH:
+                raise BadRecord(f"its link is empty, or past {MAX_LINK_LENGTH:,} characters")
+        if self.box is not None:
+            self.box = Box.of(self.box)
+            if self.content is None and self.link is None:
+                raise BadRecord("it holds a box but no image")
+        if self.picture is not None and (
+            self.embedding is None or len(self.picture) > MAX_PICTURE_BYTES
+        ):
+            raise BadRecord(f"its picture is past {MAX_PICTURE_BYTES:,} bytes, or has no embedding")
         if (
             not (self.id or "").isascii()
             and self.identity != self.identity.encode(errors="replace").decode()
@@ -138,9 +172,10 @@ class LabelledImage(ImageRequest):
     def drops_alias(self) -> bool:
         return self.change is not None and self.change.drop_alias
 
-    def check(self) -> None:
+    def check(self, *, links: bool = False) -> None:
         """It also cleans the labels, in place."""
-        ImageRequest.check(self)
+        ImageRequest.check(self, links=links)
+        has_image = self.content is not None or self.link is not None
         if self.change:
             self.change.check()
         if self.label is not None or not self.correction or self.about_class:
@@ -149,9 +184,9 @@ class LabelledImage(ImageRequest):
             self.rename_to = clean_label(self.rename_to)
         if self.about_class:
             actions = self.forget + bool(self.rename_to) + self.drops_alias
-            if self.id or self.content is not None or actions > 1:
+            if self.id or has_image or actions > 1:
                 raise BadRecord("it forgets or renames a class, so it may hold only the names")
-        elif self.content is None and not (self.correction and self.id):
+        elif not has_image and not (self.correction and self.id):
             raise BadRecord("it holds no image or embedding, and is not a correction with an id")
         if self.timestamp < 0:
             raise BadRecord("its timestamp is negative")
@@ -163,8 +198,20 @@ class Candidate:
     probability: float
 
 
+@dataclass(slots=True)
+class Similar:
+    """A taught image that looks like the one asked about."""
+
+    id: str
+    label: str
+    source: str
+    similarity: float
+
+
 @dataclass(slots=True, kw_only=True)
 class Prediction:
+    """The fields after `timestamp` are not in the Avro schema: on Kafka, they travel as headers."""
+
     id: str
     label: str
     probability: float
@@ -174,6 +221,11 @@ class Prediction:
     source: str = ""
     metadata: dict[str, str] = field(default_factory=dict)
     timestamp: int = field(default_factory=now)
+    novelty: float = 0.0
+    accepted: bool | None = None
+    alarm: bool | None = None
+    similar: list[Similar] = field(default_factory=list)
+    box: Box | None = None  # the request's
 
 
 @dataclass(slots=True)
