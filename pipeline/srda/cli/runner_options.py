@@ -1,11 +1,9 @@
 """The options that choose a runner, for the commands that start a job."""
 
-import inspect
 from collections.abc import Callable
-from functools import wraps
-from typing import Any
 
 from srda.cli import options
+from srda.cli.option_groups import option_group
 from srda.hosts.runners import Runner
 
 RunnerOf = Callable[[list[str]], Runner]  # given the options that are left over for Beam
@@ -24,18 +22,4 @@ def _runner(
     return lambda beam_options: Runner(*fields, beam_options)
 
 
-def with_runner(command: Callable[..., None]) -> Callable[..., None]:
-    """Show these options in place of the command's first parameter, which gets their values."""
-    added, (_, *own) = (
-        inspect.signature(_runner).parameters,
-        inspect.signature(command).parameters.values(),
-    )
-
-    @wraps(command)
-    def run(**arguments: Any) -> None:
-        command(_runner(**{name: arguments.pop(name) for name in added}), **arguments)
-
-    parameters = [*own, *added.values()]
-    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    run.__annotations__ = {each.name: each.annotation for each in parameters}
-    return run
+with_runner = option_group("runner_of", _runner)

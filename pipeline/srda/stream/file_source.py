@@ -4,21 +4,26 @@ import time
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from srda.ledger.image_state import digest_of
 from srda.store.manifest import Checkpoint
 from srda.store.snapshot import Snapshot
 from srda.store.store import Store
 from srda.stream.chunks import Item, Position
 from srda.stream.source import FETCH_IMAGES, Basket, Read, Source
-from srda_producers.sources import Entry
+from srda_producers.sources import Entry, open_source
 from srda_producers.sources.entry import refused
-from srda_schemas import LabelledImage, now
+from srda_schemas import Box, LabelledImage, now
 
-Name = tuple[str, str | None, str | None]  # an entry's source, label and id
+Name = tuple[str, str | None, str | None, Box | None]  # an entry's source, label, id and box
 Reference = tuple[Name | None, Item]  # with a name, the item's image is yet to be read
+
+
+def open_files(source: Any, model: str, **options: Any) -> Source:
+    """Whatever `open_source` reads, as a job's source."""
+    return FileSource(open_source(source, **options), Store(model))
 
 
 class FileSource(Source):
@@ -80,8 +85,7 @@ class FileSource(Source):
         outvoted = self.labels.setdefault(record.identity, record.label) != record.label
         item = Item(record, from_file=True, outvoted=outvoted)
         # Learning a folder again costs only its new images: the rest skip the backbone.
-        if entry.id is None and len(self._known):
-            digest = digest_of(record.content or b"")
+        if entry.id is None and len(self._known) and (digest := record.digest):
             at = np.searchsorted(self._known, np.void(digest))
             if at < len(self._known) and bytes(self._known[at]) == digest:
                 return item._replace(record=replace(record, image=None), digest=digest)
@@ -89,7 +93,7 @@ class FileSource(Source):
 
 
 def _name(entry: Entry) -> Name:
-    return entry.source, entry.label, entry.id
+    return entry.source, entry.label, entry.id, entry.box
 
 
 def _known_files(snapshot: Snapshot) -> np.ndarray:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import IO, Any, TypeVar
 
-from srda_schemas import BadRecord, DeadLetter, ImageRequest, LabelledImage, content_id
+from srda_schemas import BadRecord, Box, DeadLetter, ImageRequest, LabelledImage, content_id
 
 Kind = TypeVar("Kind", bound=ImageRequest)
 
@@ -27,6 +27,7 @@ class Entry:
     label: str | None = None
     id: str | None = None
     metadata: dict[str, str] | None = None
+    box: Box | None = None
 
     def record(self, timestamp: int, correction: bool = False) -> LabelledImage | DeadLetter:
         return self._as(LabelledImage, timestamp=timestamp, label=self.label, correction=correction)
@@ -38,8 +39,9 @@ class Entry:
         source = source_of(self.source)
         try:
             data = self.read()
-            id = self.id or content_id(data)
-            record = kind(id=id, image=data, source=source, metadata=self.metadata or {}, **fields)
+            id = self.id or content_id(data, self.box)
+            fields |= {"source": source, "metadata": self.metadata or {}, "box": self.box}
+            record = kind(id=id, image=data, **fields)
             record.check()
         except BadRecord as error:
             return DeadLetter(reason=str(error), source=source, id=self.id)
