@@ -17,6 +17,8 @@ class Classes(NamedTuple):
     moments: Callable[[int], Moments]
     pooled: Scatter
     whole: "Classes | None" = None  # what rows were held out of
+    # The keys of rows whose images the backbone was trained on. They cannot stand in for new ones.
+    trained: Array = np.empty(0, np.uint64)
 
     def typical_size(self) -> float:
         """The geometric mean: one new class should not change how all others are treated."""
@@ -54,7 +56,7 @@ class Classes(NamedTuple):
             rest.revert(held[k])
             return rest
 
-        return Classes(centres, moments, pooled, self)
+        return Classes(centres, moments, pooled, self, self.trained)
 
     def _weights(self) -> tuple[Array, float]:
         time = max(centre.time for centre in self.centres)

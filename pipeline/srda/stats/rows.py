@@ -1,6 +1,7 @@
-"""Feature vectors with their times."""
+"""Feature vectors with their times and groups."""
 
-from collections.abc import Sequence
+import hashlib
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Self
@@ -17,6 +18,8 @@ class Rows:
 
     vectors: Array  # (n, d)
     times: Array  # (n,) float64
+    # (n,) from `group_keys`: rows that their user says belong together. None if there are none.
+    groups: Array | None = None
 
     @classmethod
     def of(cls, vectors: Array) -> Self:
@@ -31,16 +34,23 @@ class Rows:
         full = [part for part in parts if len(part)] or parts[:1]
         if len(full) == 1:
             return full[0]
+        grouped = any(part.groups is not None for part in full)
         return cls(
             np.concatenate([part.vectors for part in full]),
             np.concatenate([part.times for part in full]),
+            np.concatenate([part.all_groups() for part in full]) if grouped else None,
         )
 
     def __len__(self) -> int:
         return len(self.times)
 
     def __getitem__(self, which: Any) -> "Rows":
-        return Rows(self.vectors[which], self.times[which])
+        groups = None if self.groups is None else self.groups[which]
+        return Rows(self.vectors[which], self.times[which], groups)
+
+    def all_groups(self) -> Array:
+        """Each row's group (n,), with 0 for a row in none."""
+        return np.zeros(len(self), np.uint64) if self.groups is None else self.groups
 
     def keys(self) -> Array:
         """A 64-bit hash of each row's values: an order that does not depend on arrival."""
@@ -52,6 +62,21 @@ class Rows:
 def _multipliers(width: int) -> Array:
     # A bit generator's raw stream, unlike its distributions, is the same in every NumPy release.
     return np.random.PCG64(0).random_raw(width) | np.uint64(1)
+
+
+def group_keys(names: Iterable[object]) -> Array | None:
+    """A 64-bit hash of each group's name, and 0 for None or "". None if no row has a group.
+
+    >>> keys = group_keys(["shelf", None, "shelf"])
+    >>> bool(keys[0] == keys[2] != 0), int(keys[1]), group_keys([None])
+    (True, 0, None)
+    """
+    keys = np.array([0 if name in (None, "") else _key(str(name)) for name in names], np.uint64)
+    return keys if keys.any() else None
+
+
+def _key(name: str) -> int:
+    return int.from_bytes(hashlib.sha256(name.encode(errors="replace")).digest()[:8]) | 1
 
 
 def groups(which: Array, count: int) -> list[Array]:
