@@ -5,22 +5,23 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import TypeVar
-
-import numpy as np
 
 from srda.backbone.embedder import Embedder
 from srda.backbone.engines import has_cuda
 from srda.backbone.names import matching
 from srda.backbone.spec import BackboneSpec
+from srda.inference.answers import answers_of
 from srda.inference.head_cache import HeadCache, Ready, factoring
+from srda.inference.neighbours import Neighbours, require_count
 from srda.scoring.rerank import Device
 from srda.stats.rows import Array
 from srda.store.store import LATEST, Location, Missing, Store, Untaught
 from srda_producers.pictures import ImageLike, file_bytes
 from srda_producers.sources import Entry, source_of
-from srda_schemas import BadRecord, Candidate, DeadLetter, ImageRequest, Prediction, SrdaError
+from srda_schemas import BadRecord, DeadLetter, ImageRequest, Prediction, Similar, SrdaError
 
 Result = TypeVar("Result")
 
@@ -75,31 +76,46 @@ class Classifier:
         self._live, self._closed = live, threading.Event()
         self._follower: threading.Thread | None = None
         self._starting = threading.Lock()
+        self._index, self._searching = Neighbours(self.store), threading.Lock()
 
-    def predict(self, image: ImageLike, top: int = 5) -> Prediction:
+    def predict(self, image: ImageLike, top: int = 5, *, similar: int = 0) -> Prediction:
         """Classify a path, an image file's bytes or a PIL image. Raises BadRecord if it is bad."""
         (answer,) = self.answer(
-            [ImageRequest(image=file_bytes(image), source=source_of(image))], top
+            [ImageRequest(image=file_bytes(image), source=source_of(image))], top, similar
         )
         if isinstance(answer, DeadLetter):
             raise BadRecord(answer.reason)
         return answer
 
     def predict_entries(
-        self, entries: Iterable[Entry], top: int = 5
+        self, entries: Iterable[Entry], top: int = 5, similar: int = 0
     ) -> Iterator[Prediction | DeadLetter]:
         """An answer for each entry of a source, in order and in bounded memory."""
         for batch in batches(entries):
-            yield from self.answer(batch, top)
+            yield from self.answer(batch, top, similar)
 
     def answer(
-        self, requests: Sequence[ImageRequest | DeadLetter], top: int = 5
+        self, requests: Sequence[ImageRequest | DeadLetter], top: int = 5, similar: int = 0
     ) -> list[Prediction | DeadLetter]:
         """A prediction or a dead letter for each request. Dead letters pass through."""
+        require_count(similar)
         good = [request for request in requests if isinstance(request, ImageRequest)]
         blocks = (good[at : at + _BLOCK] for at in range(0, len(good), _BLOCK))
-        answers = (one for each in blocks for one in self._answers(each, *self.embedder(each), top))
+        answers = (one for each in blocks for one in self._answers(each, top, similar))
         return [each if isinstance(each, DeadLetter) else next(answers) for each in requests]
+
+    def score(
+        self, requests: Sequence[ImageRequest], vectors: Array, failures: dict[int, str], top: int
+    ) -> list[Prediction | DeadLetter]:
+        """The answers to requests that `embedder` has already been given."""
+        ready, verdicts = self._using(lambda ready: (ready, ready.head.verdicts(vectors)))
+        return answers_of(requests, failures, ready, verdicts, top)
+
+    def similar_to(self, id: str, count: int = 10, label: str | None = None) -> list[Similar]:
+        """The learned images most like a learned one, best first; with a `label`, of that class."""
+        require_count(count)
+        with self._neighbours() as neighbours:
+            return neighbours.nearest_to(id, count, label)
 
     def ready(self) -> Ready:
         """The head that a call would use now, with its manifest."""
@@ -141,31 +157,23 @@ class Classifier:
             return self.store.read(lambda _: use(self.ready()), self._snapshot)
 
     def _answers(
-        self, requests: list[ImageRequest], vectors: Array, failures: dict[int, str], top: int
-    ) -> Iterator[Prediction | DeadLetter]:
-        (manifest, head, _), (probabilities, unknown, _) = self._using(
-            lambda ready: (ready, ready.head.verdicts(vectors))
-        )
-        top = min(top, len(head.labels))
-        likeliest = np.argpartition(-probabilities, top - 1, axis=1)[:, :top].tolist()
-        for at, request in enumerate(requests):
-            id, source = request.identity, request.source
-            if at in failures or request.content is None:
-                reason = failures.get(at, "it holds no image or embedding")
-                yield DeadLetter(reason=reason, source=source, id=id)
-                continue
-            best = [Candidate(head.labels[k], float(probabilities[at, k])) for k in likeliest[at]]
-            best.sort(key=lambda candidate: (-candidate.probability, candidate.label))
-            yield Prediction(
-                id=id,
-                label=best[0].label,
-                probability=best[0].probability,
-                top=best,
-                unknown=bool(unknown[at]),
-                version=manifest.version,
-                source=source,
-                metadata=request.metadata,
-            )
+        self, requests: list[ImageRequest], top: int, similar: int
+    ) -> list[Prediction | DeadLetter]:
+        vectors, failures = self.embedder(requests)
+        answers = self.score(requests, vectors, failures, top)
+        answered = {at: each for at, each in enumerate(answers) if isinstance(each, Prediction)}
+        if similar:
+            with self._neighbours() as neighbours:
+                for at, answer in answered.items():
+                    answer.similar = neighbours.nearest(vectors[at], similar)
+        return answers
+
+    @contextmanager
+    def _neighbours(self) -> Iterator[Neighbours]:
+        """Of the snapshot that answers."""
+        with self._searching:
+            self._index.advance(self.ready().manifest)
+            yield self._index
 
     def _catch_up(self) -> None:
         old, file_system = self._heads.ready, self.store.file_system
