@@ -36,25 +36,47 @@ def _serving(server, tls):
 
 
 @contextmanager
-def web_service(answer, tls=None):
-    """Gives its URL. `answer(path, headers, body)` gives a status and a JSON document."""
+def _web_server(answer, tls, port=0):
+    """`answer(request)` gives a status, headers, and bytes or an iterator of them."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
-            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-            status, document = answer(self.path, self.headers, body.decode())
-            self.send_response(status)
-            self.send_header("Content-Length", str(len(text := json.dumps(document).encode())))
-            self.end_headers()
-            self.wfile.write(text)
+            status, headers, body = answer(self)
+            if isinstance(body, bytes):
+                headers, body = headers | {"Content-Length": str(len(body))}, [body]
+            with suppress(OSError):  # the client has hung up
+                self.send_response(status)
+                for header in headers.items():
+                    self.send_header(*header)
+                self.end_headers()
+                self.wfile.writelines(body)
 
         do_POST = do_GET
 
         def log_message(self, *_):
             pass
 
-    with _serving(ThreadingHTTPServer(("127.0.0.1", 0), Handler), tls) as address:
+    class Server(ThreadingHTTPServer):
+        request_queue_size = 64
+
+    with _serving(Server(("127.0.0.1", port), Handler), tls) as address:
         yield f"{'https' if tls else 'http'}://{address}"
+
+
+def file_server(answer, tls=None, port=0):
+    """Gives its URL. `answer(path)` gives a status, headers and a body."""
+    return _web_server(lambda request: answer(request.path), tls, port)
+
+
+def web_service(answer, tls=None):
+    """Gives its URL. `answer(path, headers, body)` gives a status and a JSON document."""
+
+    def in_json(request):
+        body = request.rfile.read(int(request.headers.get("Content-Length", 0)))
+        status, document = answer(request.path, request.headers, body.decode())
+        return status, {}, json.dumps(document).encode()
+
+    return _web_server(in_json, tls)
 
 
 @contextmanager

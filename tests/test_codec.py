@@ -1,5 +1,4 @@
 import io
-import json
 
 import fastavro
 import pytest
@@ -96,7 +95,7 @@ def test_compatible_schemas_are_read(age, framing):
     [
         (None, "null"),
         (b"abc", "3 bytes"),
-        (json.dumps({"label": "cat"}).encode(), "JSON"),
+        (str({"label": "cat"}).encode(), "JSON"),
         (Codec(LabelledImage).encode(LabelledImage(label="a", image=b"x")) + b"!", "not exactly"),
         (b"\xc3\x01" + b"\x11" * 20, "unknown schema 1111"),
     ],

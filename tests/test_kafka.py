@@ -128,7 +128,7 @@ def test_bad_records_become_dead_letters_and_every_framing_is_read(cli, topic, b
     )
     assert places == [(name(topic), 0, offset) for offset in range(8)]
     assert sorted(map(str, read_topic(f"{topic}-dead", DeadLetter))) == sorted(map(str, letters))
-    assert "offset 2: it looks like JSON" in cli("rejected", f"{topic}-dead").out
+    assert "offset 2: it holds no image" in cli("rejected", f"{topic}-dead").out
 
 
 def test_dead_letters_are_replayed_once_their_schema_is_known(cli, topic, model, tmp_path):

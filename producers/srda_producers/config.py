@@ -13,6 +13,7 @@ from urllib.parse import urlsplit
 
 from pydantic import BaseModel, ConfigDict, SecretStr, ValidationError, model_validator
 
+from srda_producers.link_config import LinkConfig
 from srda_producers.overrides import AdminOverrides, ConsumerOverrides, ProducerOverrides
 from srda_producers.registry import Registry
 from srda_producers.tokens import ClientCredentials, TokenProvider, checked, read_token
@@ -61,6 +62,7 @@ class KafkaConfig(BaseModel):
     schema_registry_cafile: str | None = None
     schema_registry_certfile: str | None = None
     schema_registry_keyfile: str | None = None
+    links: LinkConfig = LinkConfig()
     producer: ProducerOverrides = ProducerOverrides()
     consumer: ConsumerOverrides = ConsumerOverrides()
     admin: AdminOverrides = AdminOverrides()
@@ -130,6 +132,8 @@ class KafkaConfig(BaseModel):
         for key, name in config:
             if key.endswith("file") and name:
                 files[key] = str(folder / name)
+        if cafile := config.links.cafile:
+            files["links"] = config.links.model_copy(update={"cafile": str(folder / cafile)})
         return config.model_copy(update=files)
 
     def client_options(self) -> dict[str, Any]:

@@ -41,8 +41,13 @@ def stopping_when(stopped: Callable[[], bool]) -> Iterator[None]:
         _stopped.reset(token)
 
 
-def within(seconds: float, call: Callable[[], Result]) -> Result:
-    """Bound a client's call that has no timeout of its own. A late call is left to end alone."""
+def raise_if_stopped(awaited: str) -> None:
+    if _stopped.get()():
+        raise Stopped(f"stopped while waiting for {awaited}")
+
+
+def started(call: Callable[[], Result]) -> Future[Result]:
+    """Make a call in a thread of its own, which can be left behind."""
     outcome: Future[Result] = Future()
 
     def run() -> None:
@@ -53,7 +58,12 @@ def within(seconds: float, call: Callable[[], Result]) -> Result:
 
     # Not a pool's thread, which Python would wait for at exit.
     threading.Thread(target=run, name="srda-kafka-call", daemon=True).start()
-    if not wait([outcome], seconds).done:
+    return outcome
+
+
+def within(seconds: float, call: Callable[[], Result]) -> Result:
+    """Bound a client's call that has no timeout of its own. A late call is left to end alone."""
+    if not wait([outcome := started(call)], seconds).done:
         raise errors.KafkaTimeoutError(f"no answer in {seconds:g} s")
     return outcome.result()
 
@@ -71,8 +81,7 @@ class Outage:
         while True:
             with self.attempt():
                 return ask()
-            if _stopped.get()():
-                raise Stopped(f"stopped while waiting for {self._place}")
+            raise_if_stopped(self._place)
 
     @contextmanager
     def attempt(self) -> Iterator[None]:

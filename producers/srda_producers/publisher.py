@@ -17,6 +17,7 @@ from srda_producers.clients import CLOSE_SECONDS, Producer
 from srda_producers.outage import GIVE_UP_SECONDS, Outage, Result, Stopped, within
 from srda_producers.topic import CONNECT_SECONDS, DEFAULT_PARTITIONS, Topic
 from srda_schemas import BadRecord, Codec, SrdaError
+from srda_schemas.as_json import to_json
 
 MAX_RECORD_BYTES = 1_000_000  # a broker's default limit is 1 MiB for a whole batch
 MAX_REQUEST_BYTES = 1_040_000  # Azure Event Hubs hangs up on more than 1,046,528
@@ -31,8 +32,8 @@ log = logging.getLogger("srda.kafka")
 _codec: Callable[[Any], Codec[Any]] = cache(Codec)
 
 
-def encoded(record: Any) -> bytes:
-    value = _codec(type(record)).encode(record)
+def encoded(record: Any, as_json: bool = False) -> bytes:
+    value = to_json(record) if as_json else _codec(type(record)).encode(record)
     if len(value) > MAX_RECORD_BYTES:
         raise BadRecord(f"with its metadata it is past the limit of {MAX_RECORD_BYTES:,} bytes")
     return value
@@ -100,15 +101,18 @@ class Publisher:
         key: bytes | None,
         headers: Sequence[tuple[str, bytes | None]] = (),
         lane: int | None = None,
+        timestamp: int | None = None,
     ) -> None:
         """Send a record's bytes as they are. Those of one `lane` share a partition and an order.
 
         A lane is a partition's number, modulo how many there are. By default the key chooses.
+        A copy keeps Kafka's `timestamp`, which dates a record that has none of its own.
         """
         if value is None and key is None:
             value = b""  # the client refuses a null here, and in a header
         filled = [(name, content or b"") for name, content in headers]
-        future = self._insist(partial(self._enqueue, value, key, filled, lane))
+        timestamp = timestamp if timestamp and timestamp > 0 else None  # Kafka's -1 means none
+        future = self._insist(partial(self._enqueue, value, key, filled, lane, timestamp))
         self._unconfirmed.append(sent := _Sent(future, len(value or b""), time.monotonic()))
         self._unconfirmed_bytes += sent.size
         while self._unconfirmed and (
@@ -210,12 +214,13 @@ class Publisher:
         key: bytes | None,
         headers: list[tuple[str, bytes]],
         lane: int | None,
+        timestamp: int | None,
     ) -> Any:
         if lane is not None and lane not in self._lanes:
             self._lanes[lane] = lane % self._partition_count()
         partition = None if lane is None else self._lanes[lane]
         try:
-            return self._producer.send(self._topic.name, value, key, headers, partition)
+            return self._producer.send(self._topic.name, value, key, headers, partition, timestamp)
         except KafkaTimeoutError:
             self._require_topic()
             raise

@@ -134,7 +134,7 @@ class Sender(Publisher):
         self, record: ImageRequest, ends: tuple[str, list[int]] | None
     ) -> tuple[bytes, bytes, int | None]:
         """The record's value, key and lane. A change is given `ends` as its position."""
-        record.check()
+        record.check(links=True)
         # Keyed by id, one class spreads over all partitions.
         key, lane = record.identity, None
         if isinstance(record, LabelledImage):
@@ -149,7 +149,7 @@ class Sender(Publisher):
                 lane = murmur2(key.encode()) & 0x7FFFFFFF
                 key += (
                     "/relabelled"
-                    if not record.content
+                    if not (record.content or record.link)
                     else "/corrected"
                     if record.correction
                     else "/taught"

@@ -19,6 +19,7 @@ from srda_producers.config import KafkaConfig
 from srda_producers.outage import Result, within
 from srda_producers.overrides import Overrides
 from srda_schemas import SrdaError, content_id
+from srda_schemas.headers import is_field
 
 CONNECT_SECONDS = 5
 DEFAULT_PARTITIONS = 8
@@ -140,7 +141,9 @@ class Topic:
 
     def is_tombstone(self, message: Any) -> bool:
         """Whether a message of this topic only tells compaction to drop its key."""
-        return message.value is None and message.key is not None and self.compacted()
+        if message.value is not None or any(is_field(name) for name, _ in message.headers):
+            return False
+        return message.key is not None and self.compacted()
 
     def compacted(self) -> bool:
         """False too if the broker will not tell this user."""

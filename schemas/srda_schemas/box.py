@@ -1,6 +1,7 @@
 """A rectangle in a picture."""
 
 import math
+import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -22,13 +23,13 @@ class Box(NamedTuple):
 
     @classmethod
     def of(cls, corners: str | Iterable[Any]) -> "Box":
-        """From four numbers, or text with commas between them. Each goes to the nearest pixel.
+        """From four numbers, or text with commas or spaces between them, to the nearest pixel.
 
         >>> Box.of("10, 20.4, 30.5, 40") == Box.of([9.9999, 20, 31, 40]) == (10, 20, 31, 40)
         True
         """
         try:
-            numbers = corners.strip("[]() ").split(",") if isinstance(corners, str) else corners
+            numbers = re.findall(r"[^][(),\s]+", corners) if isinstance(corners, str) else corners
             # Rounding twice keeps a half on one side, whatever arithmetic led to it.
             box = cls(*(math.floor(round(float(each), 4) + 0.5) for each in numbers))
         except (TypeError, ValueError, OverflowError):

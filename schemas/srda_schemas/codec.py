@@ -1,9 +1,10 @@
-"""Avro on the wire: single-object encoding, Confluent framing, or bare."""
+"""Records on the wire: Avro in any framing, JSON, or a raw image with its fields in headers."""
 
 import io
 import json
+import re
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import is_dataclass
+from dataclasses import is_dataclass, replace
 from importlib.resources import files
 from typing import Any, Generic, TypeVar
 from uuid import UUID
@@ -11,9 +12,12 @@ from uuid import UUID
 import fastavro
 from fastavro.schema import fingerprint, to_parsing_canonical_form
 
+from srda_schemas.as_json import json_object, record_fields
 from srda_schemas.box import Box
 from srda_schemas.errors import BadRecord
+from srda_schemas.headers import Headers, header_fields, is_field
 from srda_schemas.records import (
+    IN_MILLISECONDS,
     Candidate,
     Change,
     DeadLetter,
@@ -27,11 +31,17 @@ from srda_schemas.records import (
 Record = TypeVar("Record", LabelledImage, ImageRequest, Prediction, DeadLetter)
 Schema = dict[str, Any]
 SchemaId = int | UUID  # in a Confluent registry
-Headers = Iterable[tuple[str, bytes | None]]
 
 SCHEMA_HEADER = "__value_schema_id"  # Confluent's, for a value that is bare
 
 _SINGLE_OBJECT = b"\xc3\x01"
+# After a byte order mark, or Confluent's framing. No Avro record of srda's begins like this.
+_JSON = re.compile(rb"(?:\xef\xbb\xbf|\x00.{4})??(\s*(?:\{\s*[\"}]|\[\s*\{))", re.DOTALL)
+_IMAGE = re.compile(
+    rb"\xff\xd8\xff|\x89PNG|GIF8|BM|II[*+]\0|MM\0[*+]|RIFF|.{4}ftyp|P[1-6]\s", re.DOTALL
+)
+_MILLISECONDS = ("timestamp-millis", "local-timestamp-millis")
+_NANOSECONDS = ("timestamp-nanos", "local-timestamp-nanos")
 _FILES = {
     LabelledImage: "labelled_image",
     ImageRequest: "image_request",
@@ -88,8 +98,10 @@ class Codec(Generic[Record]):
             self._known[single_object_header(schema)] = fastavro.parse_schema(schema)
         # Later fields have defaults, so these are read as written: resolving takes twice as long.
         self._native = {id(schema) for schema in self._known.values()}
+        self._units: dict[int, str] = {}  # of the timestamp, by the id of a writer's schema
         for schema in schemas:
-            self._known.setdefault(single_object_header(schema), _parse(schema))
+            writer = self._known.setdefault(single_object_header(schema), _parse(schema))
+            self._units[id(writer)] = _time_unit(schema)
         self._registry = registry
         self._registered: dict[SchemaId, Any] = {}
 
@@ -106,11 +118,48 @@ class Codec(Generic[Record]):
             raise BadRecord(f"a field has the wrong type: {str(error)[:200]}") from error
         return out.getvalue()
 
-    def decode(self, data: bytes | None, headers: Headers = ()) -> Record:
-        """`headers` are the Kafka record's, one of which may name its schema."""
+    def decode(self, data: bytes | None, headers: Headers = (), sent_at: int = 0) -> Record:
+        """`headers` are the Kafka record's, which may name its schema or hold its fields.
+
+        `sent_at` dates a record whose timestamp is missing, or 0 as many clients leave it.
+        """
+        record = self._decode(data or b"", list(headers))
+        record.timestamp = record.timestamp or sent_at
+        return record
+
+    def _decode(self, data: bytes, headers: list[tuple[str, bytes | None]]) -> Record:
+        takes_images = issubclass(self._kind, ImageRequest)
+        if takes_images and data[:10] in self._known:  # its headers may be a stale copy
+            return self._from_avro(data, None)
+        given = header_fields(headers)
+        if found := _JSON.match(data):
+            return self._from_fields(json_object(data[found.start(1) :]) | given)
+        if takes_images and any(is_field(name) for name, _ in headers):
+            return self._from_fields(given, data or None)
         if not data:
             raise BadRecord("its value is null or empty")
-        named = _named_in(headers) if headers else None
+        try:
+            record = self._from_avro(data, _named_in(headers))
+        except BadRecord:
+            if not (takes_images and _IMAGE.match(data)):
+                raise
+            if self._kind is LabelledImage:
+                raise BadRecord("it is an image with no srda-label header") from None
+            return self._from_fields({}, data)
+        if given and self._kind is Prediction:
+            return replace(record, **record_fields(Prediction, given))
+        return record
+
+    def _from_fields(self, given: dict[str, Any], image: bytes | None = None) -> Record:
+        fields = {"timestamp": 0} | record_fields(self._kind, given)
+        try:
+            record = self._kind(**fields, **{"image": image} if image else {})
+        except TypeError as error:
+            raise BadRecord(f"a field is missing, or given twice: {error}") from None
+        self.encode(record)  # which refuses all that Avro could not have held
+        return record
+
+    def _from_avro(self, data: bytes, named: SchemaId | None) -> Record:
         for start, writer in self._readings(data, named):
             stream = io.BytesIO(data)
             stream.seek(start)
@@ -124,6 +173,8 @@ class Codec(Generic[Record]):
                 for name, build in _NESTED.items():
                     if fields.get(name) is not None:
                         fields[name] = build(fields[name])
+                if unit := self._units.get(id(writer)):
+                    fields["timestamp"] = _microseconds(fields["timestamp"], unit)
                 return self._kind(**fields)
         raise BadRecord(self._diagnosis(data, named))
 
@@ -145,16 +196,17 @@ class Codec(Generic[Record]):
         # A bare record can begin with a zero too.
         yield from ((0, schema) for schema in self._known.values())
 
-    def _look_up(self, id: SchemaId) -> Any:
-        if self._registry and id not in self._registered and (schema := self._registry(id)):
-            self._registered[id] = _parse(schema)
-        return self._registered.get(id)
+    def _look_up(self, name: SchemaId) -> Any:
+        if self._registry and name not in self._registered and (schema := self._registry(name)):
+            writer = self._registered[name] = _parse(schema)
+            self._units[id(writer)] = _time_unit(schema)
+        return self._registered.get(name)
 
     def _diagnosis(self, data: bytes, named: SchemaId | None) -> str:
         if data.startswith(_SINGLE_OBJECT) and len(data) > 10 and data[:10] not in self._known:
             return f"unknown schema {data[2:10].hex()}; list it under `schemas` in the Kafka config"
         if data[:1] in b"{[":
-            return "it looks like JSON, not Avro"
+            return "it looks like JSON, but is not an object with names in double quotes"
         problem = f"its {len(data)} bytes are not exactly one Avro {self._kind.__name__}"
         id = named or (_schema_id(data[:5]) if len(data) > 5 else None)
         if id and id not in self._registered:
@@ -181,6 +233,26 @@ def _parse(schema: Schema) -> Any:
     # Logical types would come back as datetime or UUID objects; the records hold raw values.
     bare = json.loads(to_parsing_canonical_form(schema))
     return fastavro.parse_schema(bare)
+
+
+def _time_unit(schema: Schema) -> str:
+    """The logical type of its timestamp: on the field, on its type, or in a branch of a union."""
+    for field in schema.get("fields", ()):
+        if field["name"] == "timestamp":
+            types = field["type"] if isinstance(field["type"], list) else [field["type"]]
+            units = [each.get("logicalType") for each in [field, *types] if isinstance(each, dict)]
+            return next(filter(None, units), "")
+    return ""
+
+
+def _microseconds(time: int, unit: str) -> int:
+    """A fingerprint leaves logical types out, so srda's own records can pass for that schema's.
+
+    Their times are a thousand times too large or small to be in its unit, and stay as they are.
+    """
+    if unit in _MILLISECONDS and time < IN_MILLISECONDS.stop:
+        return time * 1000
+    return time // 1000 if unit in _NANOSECONDS and time >= IN_MILLISECONDS.stop * 1000 else time
 
 
 def _plain(value: Any) -> Any:

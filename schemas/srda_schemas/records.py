@@ -17,6 +17,9 @@ MAX_NOTES_LENGTH = 1_000_000  # a record's source and metadata together
 MAX_LINK_LENGTH = 8192
 MAX_PICTURE_BYTES = 100_000
 _MAX_CHANGE_FIELD = 128
+# As microseconds, these times lie between 1970 and 1973. Smaller ones only count, and have no unit.
+IN_SECONDS, IN_MILLISECONDS = range(10**8, 10**11), range(10**11, 10**14)
+_PICTURE_FORMATS = (b"\xff\xd8\xff", b"\x89PNG")
 
 _last_time = 0
 
@@ -114,10 +117,11 @@ class ImageRequest:
             self.box = Box.of(self.box)
             if self.content is None and self.link is None:
                 raise BadRecord("it holds a box but no image")
-        if self.picture is not None and (
-            self.embedding is None or len(self.picture) > MAX_PICTURE_BYTES
-        ):
-            raise BadRecord(f"its picture is past {MAX_PICTURE_BYTES:,} bytes, or has no embedding")
+        if (picture := self.picture) is not None:
+            if self.embedding is None:
+                raise BadRecord("its picture goes with an embedding; an image goes in image")
+            if len(picture) > MAX_PICTURE_BYTES or not picture.startswith(_PICTURE_FORMATS):
+                raise BadRecord(f"its picture is no JPEG or PNG within {MAX_PICTURE_BYTES:,} bytes")
         if (
             not (self.id or "").isascii()
             and self.identity != self.identity.encode(errors="replace").decode()
@@ -190,6 +194,9 @@ class LabelledImage(ImageRequest):
             raise BadRecord("it holds no image or embedding, and is not a correction with an id")
         if self.timestamp < 0:
             raise BadRecord("its timestamp is negative")
+        if IN_SECONDS.start <= self.timestamp < IN_MILLISECONDS.stop:
+            unit = "seconds" if self.timestamp < IN_SECONDS.stop else "milliseconds"
+            raise BadRecord(f"its timestamp seems to be in {unit}; send microseconds since 1970")
 
 
 @dataclass(slots=True)

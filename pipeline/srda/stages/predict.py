@@ -1,15 +1,15 @@
 """The stages that answer a topic of requests."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from srda.inference.classifier import Classifier
 from srda.stages.protocols import ONE_KEY, Bag, Keyed, Metrics, refill
 from srda.store.store import Store
-from srda.stream.chunks import Chunk, Stamp, advanced, take_in_order
-from srda.stream.sink import Sink
-from srda_schemas import DeadLetter, Prediction
+from srda.stream.chunks import Chunk, Item, Stamp, advanced, take_in_order
+from srda.stream.sink import Message, Sink, message_of
+from srda_schemas import BadRecord, DeadLetter, Prediction
 
 
 class Predict:
@@ -20,25 +20,41 @@ class Predict:
         rejects: Callable[[], Sink],
         top: int,
         metrics: Metrics,
+        *,
+        as_json: bool = False,
     ) -> None:
+        """With `as_json`, every answer is JSON. Otherwise only where a request asks for that."""
         self._classifier, self._predictions, self._rejects = classifier(), predictions(), rejects()
-        self._top, self._metrics = top, metrics
+        self._top, self._metrics, self._as_json = top, metrics, as_json
 
     def process(self, parts: Iterable[Chunk]) -> Keyed:
         records = 0
         for part in parts:
             answers = self._classifier.answer([item.record for item in part.items], self._top)
-            rejects = [
-                replace(answer, origin=answer.origin or item.origin)
-                for answer, item in zip(answers, part.items, strict=True)
-                if isinstance(answer, DeadLetter)
-            ]
-            self._predictions.deliver(each for each in answers if isinstance(each, Prediction))
-            self._rejects.deliver(rejects)
-            self._metrics.count("requests_answered", len(answers) - len(rejects))
+            predictions, rejects = self._messages(answers, part.items)
+            self._predictions.deliver_messages(predictions)
+            self._rejects.deliver_messages(rejects)
+            self._metrics.count("requests_answered", len(predictions))
             self._metrics.count("requests_rejected", len(rejects))
             records += len(answers)
         return ONE_KEY, part.stamp._replace(records=records)
+
+    def _messages(
+        self, answers: Sequence[Prediction | DeadLetter], items: Sequence[Item]
+    ) -> tuple[list[Message], list[Message]]:
+        predictions, rejects = [], []
+        for answer, item in zip(answers, items, strict=True):
+            as_json = self._as_json or item.wants_json
+            if isinstance(answer, Prediction):
+                try:
+                    predictions.append(message_of(answer, as_json))
+                    continue
+                except BadRecord as error:
+                    reason = f"its answer cannot be sent: {error}"
+                    answer = DeadLetter(reason=reason, source=answer.source, id=answer.id)
+            letter = replace(answer, origin=answer.origin or item.origin)
+            rejects.append(message_of(letter, as_json))
+        return predictions, rejects
 
 
 class CommitOffsets:

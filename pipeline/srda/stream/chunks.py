@@ -56,6 +56,7 @@ class Item(NamedTuple):
     upstream: Origin | None = None  # where it was before `srda embed` passed it on
     from_file: bool = False
     outvoted: bool = False  # its source also has it under a label that wins
+    wants_json: bool = False  # for its answer
 
 
 class Chunk(NamedTuple):

@@ -16,11 +16,12 @@ from kafka import TopicPartition, errors
 from srda.store.manifest import Checkpoint
 from srda.store.store import Location
 from srda.stream.chunks import Item, Position
+from srda.stream.decoder import Decoder, link_of
+from srda.stream.links import AT_ONCE
 from srda.stream.source import FETCH_IMAGES, Basket, Read, Source
-from srda.stream.upstream import upstream_of
 from srda_producers.outage import GIVE_UP_SECONDS, OUTAGE_ERRORS, Outage
 from srda_producers.topic import Topic, TopicInfo
-from srda_schemas import BadRecord, DeadLetter, ImageRequest, LabelledImage, Origin, SrdaError
+from srda_schemas import DeadLetter, ImageRequest, LabelledImage, SrdaError
 
 GATHER_SECONDS = 0.2  # a trickle is published at most this often
 CATCHING_UP_SECONDS = 1.0  # and this often while catching up
@@ -55,7 +56,7 @@ class KafkaSource(Source):
         self._accept_gap = accept_gap
         self._topic = topic = Topic(url, config)
         self._outage = Outage(str(topic), math.inf if patient else GIVE_UP_SECONDS)
-        self._codec = topic.config.codec(kind)
+        self._decoder = Decoder(topic.config, kind)
         if not until_caught_up:
             topic.create()  # the learner may well start before the first producer
         with topic.explaining():
@@ -166,9 +167,21 @@ class KafkaSource(Source):
                     if exact and messages[0].offset >= position.ends[part]:
                         messages.clear()
                         self._consumer.pause(self._partition(part))
-                    elif not self._topic.is_tombstone(message := messages.popleft()):
-                        basket.add(self._item(message, position))
+                    else:
+                        end = position.ends[part] if exact else math.inf
+                        for item in self._take(messages, end, basket.room, position):
+                            basket.add(self._within_reach(item, position))
         return basket.items
+
+    def _take(self, messages: deque[Any], end: float, room: int, position: Position) -> list[Item]:
+        """The next record. If it holds a link, a few more too, so that their downloads overlap."""
+        items: list[Item] = []
+        while messages and messages[0].offset < end and len(items) < min(AT_ONCE, room):
+            if not self._topic.is_tombstone(message := messages.popleft()):
+                items.append(self._decoder.unfetched(message, position.topic_id or ""))
+                if not link_of(items[0]):
+                    return items
+        return self._decoder.fetched(items)
 
     def _awaited(self, position: Position) -> Position:
         """With its ends up to date, after a short wait for records if there are few."""
@@ -254,25 +267,16 @@ class KafkaSource(Source):
                 raise self._gap(partition.partition, offset) from error
             raise
 
-    def _item(self, message: Any, position: Position) -> Item:
-        origin = Origin(message.topic, position.topic_id or "", message.partition, message.offset)
-        record = None
-        try:
-            record = self._codec.decode(message.value, message.headers)
-            record.check()
-            if isinstance(record, LabelledImage) and record.about_class:
-                self._check_reach(record, position)
-        except BadRecord as error:
-            source = record.source if record else ""
-            return Item(DeadLetter(reason=str(error), source=source, origin=origin))
-        return Item(record, origin, upstream=upstream_of(message.headers))
-
-    def _check_reach(self, record: LabelledImage, position: Position) -> None:
+    def _within_reach(self, item: Item, position: Position) -> Item:
         """An edit waits until its offsets are read, so one past the end would wait for ever."""
-        if (change := record.change) and change.topic_id == position.topic_id:
+        edit = item.record
+        change = edit.change if isinstance(edit, LabelledImage) and edit.about_class else None
+        if change and change.topic_id == position.topic_id:
             _, ends = self._topic.end_offsets()
             if any(wanted > end for wanted, end in zip_longest(change.offsets, ends, fillvalue=0)):
-                raise BadRecord("its change names offsets past the end of the topic")
+                reason = "its change names offsets past the end of the topic"
+                return Item(DeadLetter(reason=reason, source=edit.source, origin=item.origin))
+        return item
 
     def _describe(self) -> TopicInfo:
         info = self._topic.describe()

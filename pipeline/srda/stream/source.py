@@ -55,10 +55,16 @@ class Basket:
 
     def add(self, item: Item) -> None:
         self.items.append(item)
-        if isinstance(item.record, ImageRequest):
-            self._images -= item.record.image is not None
+        if isinstance(record := item.record, ImageRequest):
+            self._images -= record.image is not None
+            self._bytes -= len(record.content or b"") + len(record.picture or b"")
             # An image is gone after the backbone, while every later stage copies its metadata.
-            self._bytes -= len(item.record.content or b"") + 8 * item.record.notes_length
+            self._bytes -= 8 * record.notes_length
+
+    @property
+    def room(self) -> int:
+        """For how many more images."""
+        return self._images
 
     @property
     def full(self) -> bool:

@@ -6,12 +6,11 @@ An edit names offsets in the topic to which it was sent, so the learner must kno
 from collections.abc import Iterable
 
 from srda_schemas import Origin
-
-_HEADER = "srda-upstream"
+from srda_schemas.headers import UPSTREAM_HEADER
 
 
 def upstream_header(topic_id: str, partition: int, offset: int) -> tuple[str, bytes]:
-    return _HEADER, f"{topic_id} {partition} {offset}".encode()
+    return UPSTREAM_HEADER, f"{topic_id} {partition} {offset}".encode()
 
 
 def upstream_of(headers: Iterable[tuple[str, bytes | None]]) -> Origin | None:
@@ -21,7 +20,7 @@ def upstream_of(headers: Iterable[tuple[str, bytes | None]]) -> Origin | None:
     Origin(topic='', topic_id='id', partition=2, offset=7)
     """
     for name, value in headers:
-        if name == _HEADER:
+        if name == UPSTREAM_HEADER:
             try:
                 topic_id, *numbers = (value or b"").decode().rsplit(" ", 2)
                 partition, offset = map(int, numbers)
