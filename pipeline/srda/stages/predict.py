@@ -21,16 +21,18 @@ class Predict:
         top: int,
         metrics: Metrics,
         *,
+        similar: int = 0,
         as_json: bool = False,
     ) -> None:
         """With `as_json`, every answer is JSON. Otherwise only where a request asks for that."""
         self._classifier, self._predictions, self._rejects = classifier(), predictions(), rejects()
-        self._top, self._metrics, self._as_json = top, metrics, as_json
+        self._top, self._similar, self._as_json, self._metrics = top, similar, as_json, metrics
 
     def process(self, parts: Iterable[Chunk]) -> Keyed:
         records = 0
         for part in parts:
-            answers = self._classifier.answer([item.record for item in part.items], self._top)
+            requests = [item.record for item in part.items]
+            answers = self._classifier.answer(requests, self._top, self._similar)
             predictions, rejects = self._messages(answers, part.items)
             self._predictions.deliver_messages(predictions)
             self._rejects.deliver_messages(rejects)
