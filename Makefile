@@ -6,8 +6,9 @@ BIN := .venv/bin
 demo: .venv/installed
 	$(BIN)/srda demo $(FOLDER)
 
-test: .venv/installed .tools/installed
-	$(BIN)/pytest
+# Two workers, since much of the suite waits for a service.
+test: .tools/installed
+	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
 lint: .venv/installed
 	$(BIN)/ruff check .
@@ -15,12 +16,12 @@ lint: .venv/installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-.tools/installed: tests/install_tools.sh | .venv/installed
-	tests/install_tools.sh
+.tools/installed: tests/install_tools.py .venv/installed
+	$(BIN)/python -m tests.install_tools
 	touch $@
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check uv
-	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --editable '.[dev]'
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable '.[dev]'
 	touch $@

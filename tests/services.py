@@ -1,5 +1,6 @@
 """Real servers on loopback. `make test` installs them; one that is missing fails its tests."""
 
+import os
 import shutil
 import socket
 import subprocess
@@ -9,9 +10,10 @@ import yaml
 from botocore.exceptions import BotoCoreError, ClientError
 
 from srda.local.java import find_java, free_port
+from tests import install_tools
+from tests.install_tools import TOOLS
 from tests.support import ROOT, running, wait_for
 
-TOOLS = ROOT / ".tools"
 S3_KEYS = {"AWS_ACCESS_KEY_ID": "tester", "AWS_SECRET_ACCESS_KEY": "tester-secret"}
 QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
 _FLINK = yaml.safe_load((ROOT / "infra/flink/config.yaml").read_text())
@@ -68,6 +70,21 @@ def tool(name):
     found = [*TOOLS.glob(f"go/{name}"), *TOOLS.glob(f"conda/bin/{name}")]
     assert found, f"{name} is not installed; run `make test`"
     return found[0]
+
+
+def browser():
+    found = install_tools.find_browser()
+    assert found, "Chromium is not installed; run `make test`"
+    return found
+
+
+def console_producer(url, lines, *settings):
+    """Send each line through Kafka's own kafka-console-producer.sh, with these reader settings."""
+    address, _, topic = url.removeprefix("kafka://").partition("/")
+    command = [find_java(), "-cp", os.pathsep.join(map(str, install_tools.kafka()))]
+    command += ["org.apache.kafka.tools.ConsoleProducer", "--bootstrap-server", address]
+    command += ["--topic", topic, *(part for each in settings for part in ("--reader-property", each))]
+    subprocess.run(command, input="\n".join(lines).encode(), check=True)
 
 
 def listening(port, host="127.0.0.1"):
@@ -149,6 +166,5 @@ def stand_in_runner_jar(folder):
 
 
 def _flink_java():
-    jars = sorted(TOOLS.glob("flink/pyflink/lib/*.jar"))
-    assert jars, "Flink is not installed; run `make test`"
+    jars = install_tools.flink()
     return [find_java(), *_FLINK["env.java.opts.all"].split(), "-cp", ":".join(map(str, jars))]

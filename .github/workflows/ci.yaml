@@ -16,9 +16,4 @@ jobs:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with: {python-version: "3.11"}
-      - uses: actions/setup-java@v4
-        with: {distribution: temurin, java-version: "17"}
-      - uses: actions/setup-go@v5
-        with: {go-version: stable, cache: false}
-      - uses: mamba-org/setup-micromamba@v2
       - run: .ci/run

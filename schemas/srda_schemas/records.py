@@ -32,12 +32,14 @@ def now() -> int:
 
 
 def content_id(data: bytes, box: Box | None = None) -> str:
-    """The default identity of an image: the first 128 bits of its SHA-256, in hex.
-
-    That of a box is the same digest of the text `IDENTITY:LEFT,TOP,RIGHT,BOTTOM`.
-    """
+    """The default identity of an image: the first 128 bits of its SHA-256, in hex."""
     whole = hashlib.sha256(data).hexdigest()[:32]
-    return whole if box is None else content_id(f"{whole}:{Box(*box)}".encode())
+    return whole if box is None else box_id(whole, box)
+
+
+def box_id(whole: str, box: Box) -> str:
+    """The default identity of a box in the image whose own is `whole`."""
+    return content_id(f"{whole}:{Box(*box)}".encode())
 
 
 def clean_label(label: object) -> str:

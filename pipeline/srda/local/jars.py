@@ -14,8 +14,12 @@ log = logging.getLogger(__name__)
 
 
 def kafka_jars() -> list[Path]:
+    return pinned_jars((files(__package__) / "jars.txt").read_text().splitlines())
+
+
+def pinned_jars(lines: list[str]) -> list[Path]:
+    """Each line is `GROUP:ARTIFACT:VERSION SHA256`, or a comment."""
     folder = cache_folder("jars")
-    lines = (files(__package__) / "jars.txt").read_text().splitlines()
     pinned = [line.split() for line in lines if not line.startswith("#")]
     jars = {folder / "{1}-{2}.jar".format(*name.split(":")): (name, sha) for name, sha in pinned}
     wanted = [jar for jar in jars if not jar.exists() or pooch.file_hash(jar) != jars[jar][1]]

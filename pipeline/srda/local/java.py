@@ -1,5 +1,6 @@
 """What starting Kafka or Flink needs: a Java that is new enough, and a port."""
 
+import logging
 import os
 import re
 import shutil
@@ -7,10 +8,14 @@ import socket
 import subprocess
 from pathlib import Path
 
+from srda.local import conda
+from srda.local.cache import cache_folder
 from srda_schemas import SrdaError
 
 MIN_JAVA = 17
 HOST = "127.0.0.1"
+
+log = logging.getLogger(__name__)
 
 
 class NoJava(SrdaError):
@@ -18,13 +23,25 @@ class NoJava(SrdaError):
 
 
 def find_java() -> str:
+    """That of JAVA_HOME, if it is set. Otherwise the PATH's, or else one in srda's cache."""
     home = os.environ.get("JAVA_HOME")
     java = shutil.which("java", path=Path(home, "bin") if home else None)
-    answer = subprocess.run([java, "-version"], capture_output=True, text=True) if java else None
-    version = re.search(r'version "(\d+)', answer.stderr) if answer else None
-    if not java or not version or int(version[1]) < MIN_JAVA:
-        raise NoJava(f"this needs Java {MIN_JAVA} or newer; install it, or point JAVA_HOME at it")
-    return java
+    if java and _version(java) >= MIN_JAVA:
+        return java
+    if home:
+        raise NoJava(f"this needs Java {MIN_JAVA} or newer; unset JAVA_HOME, or point it at one")
+    folder, package = cache_folder("java"), f"openjdk={MIN_JAVA}"
+    if not conda.is_installed(folder, package):
+        log.info("Downloading Java %d (220 MB), once", MIN_JAVA)
+    try:
+        return str(conda.install(folder, package) / "java")
+    except SrdaError as error:
+        raise NoJava(f"this needs Java {MIN_JAVA} or newer, and srda {error}") from error
+
+
+def _version(java: str) -> int:
+    said = subprocess.run([java, "-version"], capture_output=True, text=True).stderr
+    return int(found[1]) if (found := re.search(r'version "(\d+)', said)) else 0
 
 
 def free_port(wanted: int = 0) -> int:
