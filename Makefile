@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Modules are compiled as they are first used, which is far less work than compiling them all.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint
 
