@@ -1,0 +1,11 @@
+# Answers from an export that is mounted at /model. It has no torch, Beam or Java.
+# Build it from the repository's root: docker build -f infra/light/Dockerfile -t srda-light .
+FROM python:3.11-slim-bookworm
+
+RUN --mount=target=/src pip install --no-cache-dir /src/infra/light \
+ && useradd --create-home --uid 1000 srda
+
+USER 1000
+EXPOSE 8000
+ENTRYPOINT ["srda"]
+CMD ["serve", "--read-only", "--model", "/model", "--host", "0.0.0.0"]

@@ -1,0 +1,22 @@
+"""The light install, infra/light, leaves out the libraries that only learning needs."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from srda_schemas import SrdaError
+
+
+@contextmanager
+def explaining_light_install() -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        from importlib.metadata import distributions  # slow to import
+
+        if not any(distributions(name="srda-light")):
+            raise
+        library = (error.name or "").partition(".")[0]
+        raise SrdaError(
+            f"this needs {library}, which the light install leaves out: it answers only from a "
+            "model that `srda export` wrote. For all else, install srda from the repository's root"
+        ) from error
