@@ -83,7 +83,11 @@ def console_producer(url, lines, *settings):
     address, _, topic = url.removeprefix("kafka://").partition("/")
     command = [find_java(), "-cp", os.pathsep.join(map(str, install_tools.kafka()))]
     command += ["org.apache.kafka.tools.ConsoleProducer", "--bootstrap-server", address]
-    command += ["--topic", topic, *(part for each in settings for part in ("--reader-property", each))]
+    command += [
+        "--topic",
+        topic,
+        *(part for each in settings for part in ("--reader-property", each)),
+    ]
     subprocess.run(command, input="\n".join(lines).encode(), check=True)
 
 

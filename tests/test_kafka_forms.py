@@ -60,14 +60,18 @@ def test_every_form_gives_the_same_model_and_the_same_answers(topic, backbone, t
             "path": as_link,
             "web": lambda path, **fields: as_link(f"{site}/{path.relative_to(tmp_path)}", **fields),
         }
-        options = {"kafka_config": allowing(tmp_path, root, f"{site}/photos"), "until_caught_up": True}
+        options = {
+            "kafka_config": allowing(tmp_path, root, f"{site}/photos"),
+            "until_caught_up": True,
+        }
         for name, form in forms.items():
             sent = [form(path, label=path.parent.name, **box) for path, box in files]
             publish(url := f"{topic}-{name}", [*sent, as_link(f"{site}/out?secret", label="a")])
             learn(url, tmp_path / name, backbone=backbone, **options)
             (letter,) = letters_of(tmp_path / name)
             assert "outside" in letter.reason and letter.source == f"{site}/out" and letter.origin
-        assert len({each.id for each in (held := read_vectors(tmp_path / "avro"))}) == len(files)
+        held = read_vectors(tmp_path / "avro")
+        assert len(held) == len(files)
         for name in forms:
             assert_holds(tmp_path / name, held)
             assert {each.id for each in read_vectors(tmp_path / name)} == {each.id for each in held}
@@ -80,7 +84,9 @@ def test_every_form_gives_the_same_model_and_the_same_answers(topic, backbone, t
     assert all(path.startswith("/photos/") for path in asked)
 
     found = messages(f"{topic}-answers")
-    assert sorted(json.loads(each.value)["id"] for each in found if not each.headers) == sorted(forms)
+    assert sorted(json.loads(each.value)["id"] for each in found if not each.headers) == sorted(
+        forms
+    )
     answers = [Codec(Prediction).decode(each.value, each.headers) for each in found]
     assert sorted(each.id for each in answers) == sorted([*forms] * 2)
     for each in answers:

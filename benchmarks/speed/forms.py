@@ -38,7 +38,9 @@ def by_form(photos: list[bytes], scratch: Path, total: int = 4000, rounds: int =
                     value, headers = form(at % len(photos), id=str(at), label=str(at % 10))
                     out.forward(value, str(at).encode(), headers)
         for turn, name in product(range(rounds), forms):
-            run = learn_command(broker.url(name), scratch / f"{name}{turn}", "--kafka-config", config)
+            run = learn_command(
+                broker.url(name), scratch / f"{name}{turn}", "--kafka-config", config
+            )
             rates[name].append(run.steady())
     heading("Form", "Kafka to snapshot, images/s", "Share of Avro's", "Images equal to Avro's")
     for name, found in rates.items():
