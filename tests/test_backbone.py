@@ -11,7 +11,7 @@ from torchvision import transforms
 from srda.backbone.embedder import Embedder
 from srda.backbone.names import matching, resolve
 from srda.backbone.probes import MIN_COSINE, probe_pixels, worst_cosine
-from srda.backbone.spec import DEFAULT_BACKBONE
+from srda.backbone.spec import PAPER_BACKBONE
 from srda_schemas import Embedding, ImageRequest, SrdaError
 from tests.support import EXTERNAL, drawing, embedding, encoded, png, small_backbone
 
@@ -19,7 +19,7 @@ KINDS = ["stripes", "dots", "checks", "rings"]
 
 
 def test_the_fast_path_agrees_with_the_stock_loop():
-    stock = timm.create_model(DEFAULT_BACKBONE, pretrained=True, num_classes=0).eval()
+    stock = timm.create_model(PAPER_BACKBONE, pretrained=True, num_classes=0).eval()
     prepare = transforms.Compose(
         [
             transforms.Resize((224, 224)),
@@ -29,7 +29,7 @@ def test_the_fast_path_agrees_with_the_stock_loop():
     )
     with torch.no_grad():
         wanted = stock(torch.stack([prepare(drawing(kind, size=320)) for kind in KINDS])).numpy()
-    found, failures = Embedder(resolve(DEFAULT_BACKBONE))(
+    found, failures = Embedder(resolve(PAPER_BACKBONE))(
         [ImageRequest(image=encoded(drawing(kind, size=320))) for kind in KINDS]
     )
     assert not failures
@@ -38,7 +38,7 @@ def test_the_fast_path_agrees_with_the_stock_loop():
 
 
 def test_a_bad_image_spoils_no_other():
-    embedder = Embedder(resolve(DEFAULT_BACKBONE))
+    embedder = Embedder(resolve(PAPER_BACKBONE))
     odd = [encoded(drawing("dots").resize(size)) for size in [(1, 1), (10_000, 3)]]
     found, failures = embedder([ImageRequest(image=data) for data in [b"no", png("dots"), *odd]])
     assert list(failures) == [0] and np.isfinite(found).all() and found[1:].any(axis=1).all()
@@ -88,7 +88,7 @@ print([name for name, module in sys.modules.items() if module and "openvino_tele
 
 
 def test_int8_is_pinned_as_a_backbone_of_its_own_and_stays_close():
-    plain, int8 = resolve(DEFAULT_BACKBONE), resolve(f"{DEFAULT_BACKBONE}+int8")
+    plain, int8 = resolve(PAPER_BACKBONE), resolve(f"{PAPER_BACKBONE}+int8")
     requests = [ImageRequest(image=encoded(Image.fromarray(each))) for each in probe_pixels(224)]
     embedder = Embedder(int8)
     assert embedder.engine.name == "OpenVINO int8" or torch.cuda.is_available()

@@ -9,8 +9,9 @@ import pillow_heif
 import pytest
 from PIL import Image, ImageCms, ImageOps
 
-from srda_producers import pictures
-from srda_producers.pictures import MAX_BYTES, MAX_SIDE, file_bytes, picture, shrink
+from srda_producers.imaging import decoding, resizing
+from srda_producers.imaging.limits import MAX_SIDE
+from srda_producers.pictures import MAX_BYTES, file_bytes, picture, shrink
 from srda_schemas import BadRecord
 from tests.support import drawing, encoded
 
@@ -130,16 +131,16 @@ def test_strips_give_exactly_the_pixels_of_the_whole(kind, size, monkeypatch):
     options = {"transparency": image.getpixel((5, 5))} if kind != mode else {}
     data = encoded(image, "TIFF" if mode == "F" else "PNG", **options)
     for resample in (Image.Resampling.BILINEAR, Image.Resampling.BICUBIC):
-        monkeypatch.setattr(pictures, "_STRIP_PIXELS", 10**9)
+        monkeypatch.setattr(resizing, "STRIP_PIXELS", 10**9)
         whole = picture(data, (64, 64), resample)
-        monkeypatch.setattr(pictures, "_STRIP_PIXELS", 7000)
+        monkeypatch.setattr(resizing, "STRIP_PIXELS", 7000)
         assert picture(data, (64, 64), resample).tobytes() == whole.tobytes()
 
 
 @pytest.mark.parametrize(("progressive", "pixels"), [(False, 100**2), (True, 800**2)])
 def test_a_jpeg_counts_at_the_scale_that_it_is_held_in(progressive, pixels):
     data = encoded(UPRIGHT.resize((800, 800)), "JPEG", progressive=progressive)
-    assert pictures._draft(pictures.read_header(data), data, 96) == pixels
+    assert decoding._draft(decoding.read_header(data), data, 96) == pixels
 
 
 def test_heic_is_decoded_without_the_gpl_package():

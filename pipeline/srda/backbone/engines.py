@@ -1,4 +1,4 @@
-"""Choose the fastest engine that works: torch on a GPU, else OpenVINO, else torch on the CPU."""
+"""Choose the fastest engine that works: torch on a GPU, else OpenVINO, else one that is left."""
 
 import ctypes
 import logging
@@ -6,25 +6,37 @@ import os
 import threading
 from collections.abc import Callable
 from functools import partial
+from importlib.util import find_spec
+from typing import TypeVar
 
 import numpy as np
 
 from srda.backbone.engine import Engine, pinned_module
+from srda.backbone.on_onnxruntime import OnnxEngine
 from srda.backbone.on_openvino import openvino_engine
 from srda.backbone.spec import BackboneSpec
+from srda.backbone.weights import BackboneFiles
 from srda.stats.rows import Array
 from srda_schemas import SrdaError
 
 log = logging.getLogger(__name__)
+Result = TypeVar("Result")
 
 
-def best_engine(spec: BackboneSpec, threads: int) -> Engine:
-    on_cpu = partial(_cpu_engine, spec, threads)
+def best_engine(spec: BackboneSpec, threads: int, files: BackboneFiles) -> Engine:
+    on_cpu = partial(_cpu_engine, spec, threads, files)
     if not has_cuda():
         return on_cpu()
     from srda.backbone.on_torch import gpu_engine
 
-    return _GpuThenCpu(partial(gpu_engine, pinned_module(spec), spec), on_cpu)
+    try:
+        module = pinned_module(spec, files)
+    except SrdaError as error:
+        if not files.onnx:
+            raise
+        log.warning("the model's ONNX file runs on the CPU, since for the GPU: %s", error)
+        return on_cpu()
+    return _GpuThenCpu(partial(gpu_engine, module, spec), on_cpu)
 
 
 class _GpuThenCpu:
@@ -42,15 +54,24 @@ class _GpuThenCpu:
             self._leave_gpu(error)
 
     def __call__(self, pixels: Array) -> Array:
+        def in_batches(engine: Engine) -> Array:
+            # A batch that was cut for the GPU would take much memory on the CPU.
+            cuts = range(engine.batch, len(pixels), engine.batch)
+            return np.concatenate([engine(part) for part in np.split(pixels, cuts)])
+
+        return self._on_either(in_batches)
+
+    def maps(self, pixels: Array) -> tuple[Array, Array]:
+        return self._on_either(lambda engine: engine.maps(pixels))
+
+    def _on_either(self, work: Callable[[Engine], Result]) -> Result:
         if gpu := self._gpu:
             try:
-                return gpu(pixels)
+                return work(gpu)
             except self._errors as error:
                 self._leave_gpu(error)
         assert self._cpu
-        # A batch that was cut for the GPU would take much memory here.
-        cuts = range(self.batch, len(pixels), self.batch)
-        return np.concatenate([self._cpu(part) for part in np.split(pixels, cuts)])
+        return work(self._cpu)
 
     def _leave_gpu(self, error: Exception) -> None:
         with self._lock:  # both lanes may fail together
@@ -63,16 +84,25 @@ class _GpuThenCpu:
         return engine
 
 
-def _cpu_engine(spec: BackboneSpec, threads: int) -> Engine:
+def _cpu_engine(spec: BackboneSpec, threads: int, files: BackboneFiles) -> Engine:
+    if not find_spec("openvino"):  # the light install
+        if not files.onnx:
+            raise SrdaError(
+                "this install has no torch, so it embeds images only for a model that carries its "
+                "backbone; make one with `srda export` in a full install"
+            )
+        return OnnxEngine(files.onnx(), threads)
     try:
-        return openvino_engine(spec, threads)
+        return openvino_engine(spec, threads, files)
     except (SrdaError, OSError):
         raise
-    except Exception as error:  # any step of exporting can fail on an unusual architecture
+    except Exception as error:  # any step of converting can fail on an unusual architecture
+        if files.onnx:
+            return OnnxEngine(files.onnx(), threads)
         from srda.backbone.on_torch import TorchEngine
 
         log.warning("%s runs on torch, which is slower: %s", spec.name, first_line(error))
-        return TorchEngine(pinned_module(spec), "cpu", "float32", threads)
+        return TorchEngine(pinned_module(spec, files), "cpu", "float32", threads)
 
 
 def first_line(error: Exception) -> str:
@@ -83,10 +113,9 @@ def first_line(error: Exception) -> str:
 def has_cuda() -> bool:
     try:  # torch takes seconds to import, so look for the driver first
         ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
-    except OSError:
+        import torch
+    except (OSError, ModuleNotFoundError):
         return False
-    import torch
-
     return torch.cuda.is_available()
 
 

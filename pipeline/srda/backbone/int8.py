@@ -11,8 +11,7 @@ from srda.backbone.probes import probe_pixels
 from srda_schemas import SrdaError
 
 
-@torch.library.custom_op("srda::rounded", mutates_args=())
-def _rounded(
+def _round(
     values: torch.Tensor, low: torch.Tensor, high: torch.Tensor, levels: int
 ) -> torch.Tensor:
     """OpenVINO's FakeQuantize. torch's own operators for this cannot be exported."""
@@ -20,7 +19,9 @@ def _rounded(
     return (((values.clamp(low, high) - low) / step).round() * step + low).to(values.dtype)
 
 
+_rounded = torch.library.custom_op("srda::rounded", _round, mutates_args=())
 _rounded.register_fake(lambda values, *_: torch.empty_like(values))
+IN_PLAIN_OPERATORS = {torch.ops.srda.rounded.default: _round}  # for ONNX, which has no such one
 
 
 def conversion(openvino: Any) -> Any:
@@ -57,7 +58,7 @@ def measure_ranges(module: Any, size: int) -> dict[str, float]:
     def note(name: str, values: Any) -> None:
         peaks[name] = max(peaks.get(name, 1e-6), float(values.abs().max()))
 
-    hooks = [module.body.register_forward_pre_hook(lambda _, given: note("body", given[0]))]
+    hooks = [module.entry.register_forward_pre_hook(lambda _, given: note("body", given[0]))]
     hooks += [part.register_forward_hook(lambda p, _, out: note(relus[p], out)) for part in relus]
     module(torch.from_numpy(probe_pixels(size)))
     for hook in hooks:
@@ -81,7 +82,7 @@ def quantised(module: Any, ranges: dict[str, float]) -> Any:
     for name in ranges.keys() - {"body"}:
         rounding = _Rounding(ranges[name], 0, 255)
         module.set_submodule(name, torch.nn.Sequential(torch.nn.ReLU(), rounding))
-    module.body = torch.nn.Sequential(_Rounding(ranges["body"], -128, 127), module.body)
+    module.entry = _Rounding(ranges["body"], -128, 127)
     return module
 
 

@@ -2,8 +2,8 @@
 
 import re
 
-from srda.backbone.spec import EXTERNAL, INT8, MAX_WIDTH, BackboneSpec
-from srda.backbone.weights import sha256_of, split_name
+from srda.backbone.spec import ADAPTED, EXTERNAL, INT8, MAX_WIDTH, BackboneSpec
+from srda.backbone.weights import read_weights, sha256_of, split_name
 from srda.local.cache import cache_folder, write_whole
 from srda_schemas import SrdaError, content_id
 
@@ -14,9 +14,11 @@ def resolve(name: str) -> BackboneSpec:
         if not match or int(match[1]) > MAX_WIDTH:
             raise SrdaError(f"write {EXTERNAL}:NAME:WIDTH, with a width from 1 to {MAX_WIDTH}")
         return BackboneSpec(name=name, width=int(match[1]), network=None)
-    timm_name, file = split_name(name.removeprefix("timm/"))
-    name = (f"{timm_name}@{file}" if file else timm_name) + INT8 * name.endswith(INT8)
-    key = content_id(f"{name} {file and sha256_of(file)}".encode())
+    if name.endswith(ADAPTED):
+        raise SrdaError(f"{name} exists only inside the model that `srda adapt` made; use --model")
+    name = str(parts := split_name(name))
+    weights = parts.file and sha256_of(read_weights(parts.file))
+    key = content_id(f"{name} {weights} {parts.preset}".encode())
     cached = cache_folder("backbones") / f"{key}.json"
     if not cached.exists():
         from srda.backbone.network import load_network
@@ -27,7 +29,7 @@ def resolve(name: str) -> BackboneSpec:
 
 def matching(pinned: BackboneSpec, name: str | None) -> BackboneSpec:
     """The model's own backbone, found under `name` if one is given."""
-    if name is None:
+    if name is None or (name == pinned.name and name.endswith(ADAPTED)):
         return pinned
     found = resolve(name)
     if pinned.network and found.network and pinned.network.quantisation and name.endswith(INT8):

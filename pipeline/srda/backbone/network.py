@@ -4,95 +4,87 @@ import os
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
 
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 import huggingface_hub
+import safetensors.torch
 import timm
 import torch
 
+from srda.backbone.features import Features
 from srda.backbone.int8 import measure_ranges, quantised
+from srda.backbone.presets import PRESETS, Preset
 from srda.backbone.probes import probe_pixels
 from srda.backbone.spec import INT8, BackboneSpec, Network
-from srda.backbone.weights import sha256_of, split_name
+from srda.backbone.weights import read_weights, sha256_of, split_name
 from srda_schemas import SrdaError
 
 _SIZE = 224
 
 
-class Features(torch.nn.Module):
-    """Bytes (n, size, size, 3) to the network's pooled output (n, d)."""
-
-    def __init__(self, body: Any, mean: tuple[float, ...], std: tuple[float, ...]) -> None:
-        super().__init__()
-        self.body = body
-        self.register_buffer("mean", 255 * torch.tensor(mean).view(1, 3, 1, 1))
-        self.register_buffer("scale", 1 / (255 * torch.tensor(std).view(1, 3, 1, 1)))
-
-    def forward(self, pixels: Any) -> Any:
-        return self.body((pixels.permute(0, 3, 1, 2).float() - self.mean) * self.scale)
-
-
 def load_network(
-    name: str, ranges: dict[str, float] | None = None
+    name: str, ranges: dict[str, float] | None = None, weights: bytes | None = None
 ) -> tuple[Features, BackboneSpec]:
-    """An int8 network is quantised to `ranges`, which are measured if not given."""
-    timm_name, file = split_name(name)
+    """`weights` replace those that the name points at.
+
+    An int8 network is quantised to `ranges`, which are measured if not given.
+    """
+    parts = split_name(name)
+    timm_name = parts.preset.timm_name
     try:
         config = timm.models.get_pretrained_cfg(timm_name) if timm.is_model(timm_name) else None
     except RuntimeError:  # a known architecture with an unknown tag
         config = None
-    if config is None or not (file or config.hf_hub_id):
+    if config is None or not (weights or parts.file or config.hf_hub_id):
         raise SrdaError(
-            f"{timm_name} is not a pretrained timm model; give one such as resnet50.tv_in1k, "
-            "or NAME@WEIGHTS.safetensors"
+            f"{timm_name} is not a pretrained timm model; give a preset ({', '.join(PRESETS)}), "
+            "a timm name such as resnet50.tv_in1k, or NAME@WEIGHTS.safetensors"
         )
-    file = file or _download(config.hf_hub_id)
-    module, spec = _build(name, timm_name, file, sha256_of(file))
-    if not name.endswith(INT8):
+    weights = weights or read_weights(parts.file or _download(config.hf_hub_id))
+    module, width, network = _build(parts.preset, weights, str(parts.file or name))
+    spec = BackboneSpec(name=name, width=width, network=network)
+    if INT8 not in parts.suffixes:
         return module, spec
-    assert spec.network
-    ranges = ranges or measure_ranges(module, spec.network.size)
+    ranges = ranges or measure_ranges(module, network.size)
     return quantised(module, ranges), spec.with_ranges(ranges)
 
 
 @lru_cache(maxsize=1)
-def _build(name: str, timm_name: str, file: Path, sha256: str) -> tuple[Features, BackboneSpec]:
-    from safetensors.torch import load_file
-
+def _build(preset: Preset, weights: bytes, source: str) -> tuple[Features, int, Network]:
+    timm_name = preset.timm_name
     config = timm.models.get_pretrained_cfg(timm_name)
-    size, options = config.input_size[-1], {}
+    size, options = preset.size or config.input_size[-1], {}
     if "dinov2" in timm_name:  # trained at 224; its published 518 costs five times as much
-        size, options = _SIZE, {"img_size": _SIZE}
+        size = preset.size or _SIZE
+        options = {"img_size": size}
     try:
-        weights = load_file(file)
+        overlay = {"state_dict": safetensors.torch.load(weights), "custom_load": False}
         body = timm.create_model(
-            timm_name,
-            pretrained=True,
-            num_classes=0,
-            pretrained_cfg_overlay={"state_dict": weights, "custom_load": False},
-            **options,
+            timm_name, pretrained=True, num_classes=0, pretrained_cfg_overlay=overlay, **options
         )
     except Exception as error:  # safetensors, timm and torch each have their own
         reason = " ".join(str(error).split())[:200]
         raise SrdaError(
-            f"{file} does not hold {timm_name} weights ({reason}); "
+            f"{source} does not hold {timm_name} weights ({reason}); "
             "name its architecture as NAME@FILE"
         ) from error
-    module = Features(body, config.mean, config.std).eval().requires_grad_(False)
+    module = Features(body, config.mean, config.std, preset.layer).eval().requires_grad_(False)
     output = module(torch.from_numpy(probe_pixels(size)[:2]))
     network = Network(
         architecture=timm_name.split(".")[0],
-        weights_sha256=sha256,
+        weights_sha256=sha256_of(weights),
         size=size,
         interpolation="bilinear" if config.interpolation == "bilinear" else "bicubic",
         mean=config.mean,
         std=config.std,
         # A square root makes the skewed outputs of a ReLU nearer to Gaussian.
-        features="sqrt-l2" if output.min() >= 0 else "l2",
+        features=preset.features or ("sqrt-l2" if output.min() >= 0 else "l2"),
+        layer=preset.layer,
+        shift=preset.shift,
+        rendering=preset.rendering,
     )
-    return module, BackboneSpec(name=name, width=output.shape[1], network=network)
+    return module, output.shape[1], network
 
 
 def _download(repository: str) -> Path:
