@@ -1,6 +1,7 @@
 """Install programs from conda-forge into a folder, with no conda or micromamba."""
 
 import asyncio
+import os
 import sys
 from contextlib import closing
 from pathlib import Path
@@ -57,3 +58,4 @@ async def _install(folder: str, *packages: str) -> None:
 
 if __name__ == "__main__":
     asyncio.run(_install(*sys.argv[1:]))
+    os._exit(0)  # the library's threads can crash an interpreter that is shutting down
