@@ -25,6 +25,7 @@ from srda.cli import (
     tune,
 )
 from srda.cli.terminal import LogToTerminal, say
+from srda.local.light import explaining_light_install
 from srda_schemas import SrdaError
 
 app = typer.Typer(
@@ -63,7 +64,8 @@ def main() -> None:
     logging.getLogger("srda").addHandler(LogToTerminal())
     logging.getLogger("srda").setLevel(logging.INFO)
     try:
-        app()
+        with explaining_light_install():
+            app()
     except (SrdaError, OSError) as error:
         say(f"error: {error}")
         sys.exit(1)
