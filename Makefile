@@ -8,9 +8,9 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: .venv/installed
 	$(BIN)/srda demo $(FOLDER)
 
-# Two workers, since much of the suite waits for a service.
+# Two workers, since much of the suite waits for a service. tests/conftest.py shares it out.
 test: .tools/installed
-	$(BIN)/pytest --numprocesses 2 --dist worksteal
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadgroup --no-loadscope-reorder --durations 20
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -14,7 +14,7 @@ RUN pip install --no-cache-dir /src && useradd --create-home --uid 1000 srda
 
 USER 1000
 # Download and compile the backbone now, so that a new worker is ready in seconds.
-ARG BACKBONE=resnet18.tv_in1k
+ARG BACKBONE=fast
 RUN python -c "import srda; srda.Model('/tmp/warm', backbone='${BACKBONE}').embedder.engine" \
  && rm -r /tmp/warm
 # Beam's runner for this version of Flink, which the learner uploads to the cluster.

@@ -1,8 +1,9 @@
 import logging
+import os
 import sys
 import uuid
 from collections import namedtuple
-from contextlib import closing, suppress
+from contextlib import closing
 
 import hypothesis
 import pytest
@@ -20,6 +21,23 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("seeded")
 
 Result = namedtuple("Result", "code out err")
+SLOWEST = ["test_faults", "test_outages", "test_install", "test_pyflink", "test_runners"]
+
+# The tests' JVMs are short-lived, and would spend much of their time on optimising themselves.
+os.environ.setdefault("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A worker takes a whole file, or all that needs the Flink session, so a fixture is made once.
+
+    The slowest go first, so that the workers end together.
+    """
+    items.sort(key=lambda item: item.path.stem not in SLOWEST)
+    for item in items:
+        runner = item.callspec.params.get("runner") if hasattr(item, "callspec") else None
+        on_flink = "flink_session" in item.fixturenames or runner in ("pyflink", "flink")
+        item.add_marker(pytest.mark.xdist_group("flink" if on_flink else item.path.stem))
 
 
 @pytest.fixture(scope="session")
@@ -75,19 +93,11 @@ def s3_endpoint(tmp_path_factory):
 @pytest.fixture
 def bucket(s3_endpoint, monkeypatch):
     import boto3
-    import botocore
 
     for name, value in (services.S3_KEYS | {"AWS_ENDPOINT_URL": s3_endpoint}).items():
         monkeypatch.setenv(name, value)
     client = boto3.Session().client("s3")
-
-    def made():
-        with suppress(botocore.exceptions.ClientError, botocore.exceptions.BotoCoreError):
-            if not client.list_buckets()["Buckets"]:
-                client.create_bucket(Bucket="models")
-            return client.put_object(Bucket="models", Key="ready", Body=b"yes")
-
-    wait_for(made, 30)
+    wait_for(lambda: services.has_bucket(client))
     return f"s3://models/{uuid.uuid4().hex}"
 
 

@@ -18,6 +18,7 @@ from srda_producers.publisher import Publisher, encoded
 from srda_producers.sources import Entry, source_of
 from srda_schemas import (
     BadRecord,
+    Box,
     Change,
     DeadLetter,
     Embedding,
@@ -46,11 +47,16 @@ class Sender(Publisher):
         id: str | None = None,
         metadata: Mapping[str, str] | None = None,
         correction: bool = False,
+        box: Sequence[float] | None = None,
     ) -> str:
-        """Send a path, an image file's bytes or a PIL image. Returns its id."""
+        """Send a path, an image file's bytes, a PIL image or an array. Returns its id.
+
+        With a `box` (left, top, right, bottom), only that part is the image.
+        """
         return self._send(
             metadata,
             image=file_bytes(image),
+            box=box,
             label=label,
             id=id,
             source=source_of(image),
@@ -91,11 +97,17 @@ class Sender(Publisher):
         return self._change(Change(drop_alias=True), label=alias)
 
     def ask(
-        self, image: ImageLike, *, id: str | None = None, metadata: Mapping[str, str] | None = None
+        self,
+        image: ImageLike,
+        *,
+        id: str | None = None,
+        metadata: Mapping[str, str] | None = None,
+        box: Sequence[float] | None = None,
     ) -> str:
         """Send an image to a topic of requests. Returns the id that its prediction will carry."""
         fields: dict[str, Any] = {"source": source_of(image), "metadata": dict(metadata or {})}
-        return self.send_record(ImageRequest(id=id, image=file_bytes(image), **fields))
+        fields |= {"image": file_bytes(image), "box": box}
+        return self.send_record(ImageRequest(id=id, **fields))
 
     def send_entries(
         self, entries: Iterable[Entry], *, correction: bool = False, requests: bool = False
@@ -166,9 +178,12 @@ class Sender(Publisher):
 
 def _fitted(record: ImageRequest) -> ImageRequest:
     """A copy that fits in a message, under the original's id."""
-    record = replace(record, id=record.identity if record.content else record.id)
-    if record.image is not None:
-        record.image = shrink(record.image, MAX_IMAGE_BYTES)
+    record = replace(record, box=None if record.box is None else Box.of(record.box))
+    record.id = record.identity if record.content else record.id
+    if (whole := record.image) is not None:
+        record.image = shrink(whole, MAX_IMAGE_BYTES, record.box)
+        if record.image is not whole:  # it is cropped already
+            record.box = None
     return record
 
 
