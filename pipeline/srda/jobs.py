@@ -21,16 +21,16 @@ from srda.stages.deduplicate import Deduplicate
 from srda.stages.embed import Embed
 from srda.stages.predict import CommitOffsets, Predict
 from srda.stages.protocols import Step
+from srda.store.backbone_files import backbone_files
 from srda.store.create import open_or_create
 from srda.store.jobs import LEARN, Jobs
 from srda.store.manifest import Manifest
 from srda.store.retention import end_run
 from srda.store.store import Location, Store
-from srda.stream.file_source import FileSource
+from srda.stream.file_source import FileSource, open_files
 from srda.stream.kafka_source import KafkaSource
 from srda.stream.sink import Sink
 from srda.stream.source import Source
-from srda_producers.sources import open_source
 from srda_producers.topic import is_topic
 from srda_schemas import ImageRequest, LabelledImage, SrdaError, content_id
 
@@ -50,8 +50,7 @@ def learn(
     *,
     backbone: str | None = None,
     half_life: float | None = None,
-    label: str | None = None,
-    label_column: str | None = None,
+    pictures: bool | None = None,
     mirror: bool = False,
     until_caught_up: bool = False,
     accept_gap: bool = False,
@@ -60,26 +59,34 @@ def learn(
     threads: int | None = None,
     runner: Runner = _DIRECT,
     stop: threading.Event | None = None,
+    **source_options: Any,
 ) -> Learned:
     """Learn a topic URL, or anything that `open_source` reads, into the model, made if need be.
 
     A topic is followed until `stop` is set, unless `until_caught_up`. `half_life` is in seconds.
+    A new model keeps a small picture of each image, unless `pictures` is False.
     With `mirror`, images whose files have gone from a folder or an archive are removed.
+    `source_options` go to `open_source`, but for `watch`, which follows a folder.
     """
     store, config = Store(model), _absolute(kafka_config)
     open_it: Callable[[], Source]
     if is_topic(source):
-        if label or label_column:
-            raise SrdaError("a topic's records carry their own labels; drop the label options")
+        if any(source_options.values()):
+            raise SrdaError("a topic's records carry their own labels; drop the options for files")
         _refuse_loops(source, dead_letters)
         open_it = partial(KafkaSource, source, config, LabelledImage, until_caught_up, accept_gap)
     else:
         # Workers must find it too, and a later run must know which images came from here.
         source = _absolute(source)
-        open_it = partial(_file_source, source, label, label_column, store.location)
+        open_it = partial(open_files, source, store.location, **source_options)
     with ExitStack() as stack:
         launch = stack.enter_context(closing(Launch(open_it, runner, stop)))
         files = launch.source if isinstance(launch.source, FileSource) else None
+        if not (is_topic(source) or files or runner.name == "direct"):
+            raise SrdaError(
+                "a watched folder or a stream is learned on --runner direct; for a cluster, "
+                "`srda produce` it to a topic"
+            )
         root = files and mirroring.root_of(source, files)
         if mirror and (not root or runner.detach):
             raise SrdaError("--mirror needs a folder or an archive of images, and no --detach")
@@ -90,13 +97,14 @@ def learn(
                 LEARN, detach=runner.detach, topic=topic, flink_master=runner.flink_master
             )
         )
-        before, spec = open_or_create(store, backbone, half_life)
-        embedder = Resource(partial(Embedder, spec, threads))
+        before, spec = open_or_create(store, backbone, half_life, pictures)
+        embedder = Resource(partial(Embedder, spec, threads, backbone_files(store, before)))
         stages = [
             Step(kind.__name__, partial(kind, store.location))
             for kind in (Deduplicate, Accumulate, Commit)
         ]
-        work = partial(Embed, embedder, before.half_life, rejects)
+        keeper = store.location if before.pictures else None
+        work = partial(Embed, embedder, before.half_life, rejects, pictures=keeper)
         counters = launch.run(store, job, embedder, work, stages)
         if not runner.detach:
             end_run(store)
@@ -114,6 +122,8 @@ def answer(
     model: Location,
     *,
     top: int = 5,
+    similar: int = 0,
+    as_json: bool = False,
     alpha: float | None = None,
     snapshot: int | None = None,
     backbone: str | None = None,
@@ -128,6 +138,7 @@ def answer(
     """Write a prediction for each record of a topic, at least once. Gives how many it read.
 
     Bad requests go to `dead_letters`: by default, the predictions' topic with `-rejected` added.
+    Each answer names its `similar` nearest learned images, and is Avro unless `as_json`.
     """
     store, config = Store(model), _absolute(kafka_config)
     dead_letters = dead_letters or f"{predictions}-rejected"
@@ -148,7 +159,9 @@ def answer(
             Jobs(store).alone(role, detach=runner.detach, flink_master=runner.flink_master)
         )
         before = store.checkpoint(role).records
-        work = partial(Predict, classifier, sinks[0], sinks[1], top)
+        work = partial(
+            Predict, classifier, sinks[0], sinks[1], top, similar=similar, as_json=as_json
+        )
         launch.run(
             store,
             job,
@@ -157,12 +170,6 @@ def answer(
             [Step("CommitOffsets", partial(CommitOffsets, store.location, role))],
         )
         return store.checkpoint(role).records - before
-
-
-def _file_source(
-    source: Any, label: str | None, label_column: str | None, model: str
-) -> FileSource:
-    return FileSource(open_source(source, label=label, label_column=label_column), Store(model))
 
 
 def _sink(stack: ExitStack, url: str, config: str | None) -> Resource[Sink]:

@@ -1,3 +1,4 @@
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -5,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from srda.cli import options
+from srda.cli.outcomes import say_if_pinned
 from srda.cli.terminal import count, holdings, plain, say
 from srda_schemas import LabelledImage, SrdaError
 
@@ -13,7 +15,7 @@ if TYPE_CHECKING:
     from srda.model import Model
     from srda.store.store import Store
 
-Ids = Annotated[list[str], Argument(help="As `srda review` lists them.")]
+Ids = Annotated[list[str], Argument(help="As `srda review` lists them, or their files.")]
 Revision = Annotated[
     str | None, Option(help="Only if the class still has this one, from `srda inspect --json`.")
 ]
@@ -27,8 +29,7 @@ def relabel(
     kafka_config: options.KafkaConfig = None,
 ) -> None:
     """Give images another label, which no plain label undoes."""
-    records = [LabelledImage(id=id, label=label, correction=True) for id in ids]
-    _edit(model, topic, kafka_config, lambda opened: _correct(opened, records))
+    edit(model, topic, kafka_config, lambda opened: _correct(opened, ids, label))
 
 
 def retract(
@@ -38,8 +39,7 @@ def retract(
     kafka_config: options.KafkaConfig = None,
 ) -> None:
     """Take images out of a model."""
-    records = [LabelledImage(id=id, correction=True) for id in ids]
-    _edit(model, topic, kafka_config, lambda opened: _correct(opened, records))
+    edit(model, topic, kafka_config, lambda opened: _correct(opened, ids, None))
 
 
 def rename(
@@ -54,7 +54,7 @@ def rename(
     kafka_config: options.KafkaConfig = None,
 ) -> None:
     """Rename a class, or fold it into another. The old name becomes free."""
-    _edit(model, topic, kafka_config, lambda m: m.rename(label, to, alias=alias, revision=revision))
+    edit(model, topic, kafka_config, lambda m: m.rename(label, to, alias=alias, revision=revision))
 
 
 def unalias(
@@ -64,7 +64,7 @@ def unalias(
     kafka_config: options.KafkaConfig = None,
 ) -> None:
     """Drop an alias, so that the name makes a class of its own."""
-    _edit(model, topic, kafka_config, lambda opened: opened.unalias(alias))
+    edit(model, topic, kafka_config, lambda opened: opened.unalias(alias))
 
 
 def forget(
@@ -75,9 +75,8 @@ def forget(
     kafka_config: options.KafkaConfig = None,
 ) -> None:
     """Remove a class and erase its images. It can be taught anew."""
-    store = _edit(model, topic, kafka_config, lambda m: m.forget(label, revision=revision))
-    if pins := store.settings().pins:
-        say(f"Pinned snapshots {pins} still hold it; `srda unpin` and `srda compact` remove them")
+    edit(model, topic, kafka_config, lambda m: m.forget(label, revision=revision))
+    say_if_pinned(model, "still hold it")
 
 
 def follow(
@@ -95,13 +94,21 @@ def follow(
         raise SrdaError(f"it is still queued after {timeout:g} s")
 
 
-def _correct(opened: "Model", records: list[LabelledImage]) -> "Receipt":
+def _correct(opened: "Model", names: list[str], label: str | None) -> "Receipt":
+    from srda.store.gallery import Gallery
+
+    gallery, ids = Gallery(opened.store), []
+    for name in names:
+        # An id may look like a path, and is then what was meant.
+        by_file = os.path.isfile(name) and not gallery.knows(name)  # noqa: PTH113
+        ids += (by_file and gallery.ids_from(Path(name).read_bytes())) or [name]
+    records = [LabelledImage(id=id, label=label, correction=True) for id in ids]
     return opened.editor.await_learner(opened.editor.decide(records))
 
 
-def _edit(
+def edit(
     model: str, topic: str | None, config: Path | None, make: Callable[["Model"], "Receipt"]
-) -> "Store":
+) -> None:
     from srda.model import Model
     from srda.store.store import Store
 
@@ -114,7 +121,6 @@ def _edit(
     _report(receipt, store)
     if receipt.status == "queued":
         print(plain(f"Queued: `srda follow {receipt.change} --model {model}` waits for it"))
-    return store
 
 
 def _report(receipt: "Receipt", store: "Store") -> None:

@@ -3,7 +3,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from srda.cli import options
-from srda.cli.outcomes import tally
+from srda.cli.outcomes import say_if_pinned, tally
 from srda.cli.terminal import count, holdings, plain
 
 
@@ -25,7 +25,7 @@ def export(
     model: options.Model,
     snapshot: options.Snapshot = None,
 ) -> None:
-    """Write a model for serving only, without the ledger."""
+    """Write a model for serving only, with its backbone and without the ledger or pictures."""
     from srda.operations import maintenance
 
     counts = maintenance.export(model, target, snapshot).counts
@@ -65,11 +65,18 @@ def rollback(
     print(f"Snapshot {manifest.version} holds {holdings(manifest.counts)}, as {version} did")
 
 
-def compact(model: options.Model) -> None:
+def compact(
+    model: options.Model,
+    drop_pictures: Annotated[
+        bool, Option("--drop-pictures", help="Erase the kept pictures, and keep no more.")
+    ] = False,
+) -> None:
     """Delete all snapshots but the newest and the pinned ones."""
     from srda.operations import maintenance
 
-    maintenance.compact(model)
+    maintenance.compact(model, drop_pictures=drop_pictures)
+    if drop_pictures:
+        say_if_pinned(model, "may still hold pictures")
 
 
 def stop(model: options.Model) -> None:

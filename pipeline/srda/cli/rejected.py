@@ -24,6 +24,7 @@ def rejected(
 ) -> None:
     """List dead letters, replay their records, or clear them."""
     from srda.operations import dead_letters
+    from srda.store.gallery import Gallery
     from srda.store.snapshot import Snapshot
     from srda.store.store import Store
 
@@ -36,9 +37,11 @@ def rejected(
         return
     if topic and not model:
         letters = list(dead_letters.read_topic(topic, kafka_config))
-    elif model and not topic:
+    elif model and replay and not topic:
         store = Store(model)
         letters = store.read(lambda manifest: Snapshot(store, manifest).dead_letters())
+    elif model and not topic:
+        letters = Gallery(Store(model)).rejected()[::-1]
     else:
         raise SrdaError("give either a topic of dead letters or --model")
     letters = [letter for letter in letters if reason in letter.reason]

@@ -99,6 +99,6 @@ class Writer:
 
     def _write(self, chunk: EmbeddedChunk) -> Manifest:
         self._manifest = None  # if this fails, the stages may be ahead of the store
-        self._host.send(chunk)
+        self._host.send(chunk.packed(self._store))
         self._manifest = self._commit.manifest
         return self._manifest

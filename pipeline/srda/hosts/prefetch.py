@@ -76,7 +76,8 @@ class PrefetchingSource(Source):
 
 def _suits(read: Read) -> bool:
     """A backbone keeps every core busy by itself, and a trickle would only wait longer."""
-    pixels = (isinstance(item.record, ImageRequest) and item.record.image for item in read.items)
+    records = (item.record for item in read.items if isinstance(item.record, ImageRequest))
+    pixels = (record.image or record.picture for record in records)
     return read.position.catching_up and not any(pixels)
 
 
@@ -120,7 +121,9 @@ def _help(connection: Connection) -> None:
         held = False
         for item in (read := source.read(position, images)).items:
             record = item.record
-            is_ready = isinstance(record, LabelledImage) and record.embedding and not record.change
+            is_ready = isinstance(record, LabelledImage) and (
+                record.embedding and not (record.change or record.picture)
+            )
             # Once one is held back so are the rest, since a change outranks what precedes it.
             (ready if is_ready and not held else rest).append(item)
             held = held or (isinstance(record, LabelledImage) and record.change is not None)

@@ -153,5 +153,5 @@ def _held(verdict: Verdict, aging: bool) -> tuple[object, ...] | None:
 
 
 def _image_row(upsert: Upsert) -> Row:
-    key, id, vector, source, metadata, *_, claim = upsert
-    return Row(key, id, 0, None, vector, claim.time, claim.digest, source, metadata)
+    key, id, vector, source, metadata, *_, claim, box = upsert
+    return Row(key, id, 0, None, vector, claim.time, claim.digest, source, metadata, box)

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from dataclasses import asdict
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -21,9 +22,10 @@ class Upsert(NamedTuple):
     change: str | None  # JSON
     contested: bool  # its source knows of another label for it
     claim: Claim
+    box: str | None = None
 
 
-_OWN = Upsert._fields[:-1]
+_OWN = [name for name in Upsert._fields if name != "claim"]
 _SAID = Claim._fields[: Claim._fields.index("chunk")]  # the ledger fills in the rest
 UPSERTS = pa.schema(
     [
@@ -35,13 +37,14 @@ NO_UPSERTS = UPSERTS.empty_table()
 
 
 def upserts_table(upserts: Sequence[Upsert]) -> pa.Table:
-    return table_of([(*each[:-1], *each.claim[: len(_SAID)]) for each in upserts], UPSERTS)
+    own = attrgetter(*_OWN)
+    return table_of([(*own(each), *each.claim[: len(_SAID)]) for each in upserts], UPSERTS)
 
 
 def upserts_of(table: pa.Table, chunk: int) -> list[Upsert]:
     rows: Any = zip(*(column.to_pylist() for column in table.columns), strict=True)
-    own, rest = len(_OWN), (chunk, -1, 0)
-    return [Upsert._make((*row[:own], Claim._make(row[own:] + rest))) for row in rows]
+    at, own, rest = Upsert._fields.index("claim"), len(_OWN), (chunk, -1, 0)
+    return [Upsert._make((*row[:at], Claim._make(row[own:] + rest), *row[at:own])) for row in rows]
 
 
 def change_text(change: Change | None) -> str | None:

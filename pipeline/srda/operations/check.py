@@ -9,9 +9,11 @@ from typing import NamedTuple
 
 from srda.operations.rebuilding import rebuilt
 from srda.store.document import Checksummed
+from srda.store.file_names import numbered, path_of
 from srda.store.jobs import LEARN, Job, Jobs
 from srda.store.manifest import Checkpoint, Manifest, Settings, new_id
-from srda.store.store import LATEST, Damaged, Location, Missing, Store, numbered
+from srda.store.packs import read_pack
+from srda.store.store import LATEST, Damaged, Location, Missing, Store
 from srda_schemas import SrdaError, now
 
 
@@ -38,18 +40,23 @@ def check(model: Location) -> list[Fault]:
     if copy and versions[-1:] < [copy.version]:
         faults.append(Fault(numbered("snapshots", copy.version), "missing"))
     manifests = _readable(store)
-    found = _file_faults(store, set().union(*(each.files() for each in manifests)))
+    found = _file_faults(store, manifests)
     # A learner may have collected a snapshot meanwhile, with its files.
     kept = set(store.versions())
-    needed = {
-        f"files/{name}" for each in manifests if each.version in kept for name in each.files()
-    }
+    names = (name for each in manifests if each.version in kept for name in each.files_and_packs())
+    needed = set(map(path_of, names))
     return faults + [fault for fault in found if fault.name in needed]
 
 
-def _file_faults(store: Store, names: set[str]) -> list[Fault]:
+def _file_faults(store: Store, manifests: list[Manifest]) -> list[Fault]:
+    names = set[str]().union(*(each.files_and_packs() for each in manifests))
+    packs = {pack.file: pack for each in manifests for pack in each.packs}
+
+    def read(name: str) -> object:
+        return list(read_pack(store, packs[name])) if name in packs else store.file(name)
+
     def verify(name: str) -> Fault | None:
-        return _fault(f"files/{name}", partial(store.file, name))
+        return _fault(path_of(name), partial(read, name))
 
     with ThreadPoolExecutor(4) as pool:
         return [fault for fault in pool.map(verify, sorted(names)) if fault]
@@ -66,7 +73,7 @@ def repair(model: Location) -> Repair:
             store.file_system.delete(name)
     with Jobs(store).alone(LEARN):
         store.file_system.reserve(0)
-        bad = {name.removeprefix("files/") for name in names}
+        bad = _file_names(faults)
         losses = _drop_documents(store, names) + _mend_newest(store, bad)
         losses += _drop_unsound(store, bad)
         store.file_system.put(LATEST, store.manifest().to_bytes(), replace=True)
@@ -93,8 +100,13 @@ def _mend_newest(store: Store, bad: set[str]) -> list[str]:
         _base(store, copy, kept, bad),
         max([*store.versions(), copy.version if copy else 0]),
     )
-    if base.version == newest and base in kept and not bad & base.files():
+    if base.version == newest and base in kept and not bad & base.files_and_packs():
         return []
+    if lost := bad & set(base.backbone_files().values()):
+        raise SrdaError(
+            f"files/{min(lost)} is part of the backbone, and no other file holds it; copy it from "
+            "a backup or from an export of this model"
+        )
     manifest, change = rebuilt(store, base, bad, kept, version := newest + 1)
     update: dict[str, object] = {"version": version, "undo": version, "time": now()}
     update |= {"run": new_id(), "history": new_id()}
@@ -103,14 +115,17 @@ def _mend_newest(store: Store, bad: set[str]) -> list[str]:
         f"All that came after snapshot {base.version} is lost. A learner will read it from its "
         "topic again; learn any folders again"
     )
-    return [later] * (base.version < newest) + _described(change)
+    losses = [later] * (base.version < newest) + _described(change)
+    if unpictured := base.pictured - manifest.pictured:
+        losses.append(f"Kept pictures lost: {unpictured:,}. Learning their images again mends that")
+    return losses
 
 
 def _base(store: Store, copy: Manifest | None, kept: list[Manifest], bad: set[str]) -> Manifest:
     """The newest of the kept manifests and the copy, whose own bad files are added to `bad`."""
     found = list(kept)
     if copy and copy not in found:
-        faults = {fault.name.removeprefix("files/") for fault in _file_faults(store, copy.files())}
+        faults = _file_names(_file_faults(store, [copy]))
         # A backup of a model that was learning may have the copy of a snapshot, and not its files.
         if not faults or not found:
             found.append(copy)
@@ -122,7 +137,9 @@ def _base(store: Store, copy: Manifest | None, kept: list[Manifest], bad: set[st
 
 def _drop_unsound(store: Store, bad: set[str]) -> list[str]:
     *older, newest = store.versions()
-    sound = {each.version for each in _readable(store) if not bad & each.files()} | {newest}
+    sound = {each.version for each in _readable(store) if not bad & each.files_and_packs()} | {
+        newest
+    }
     pins = store.settings().pins
     if lost := [version for version in pins if version not in sound]:
         store.change_settings(
@@ -169,6 +186,11 @@ def _document_faults(store: Store) -> Iterator[Fault]:
         fault = _fault(name, partial(store.document, kind, name))
         if fault and fault.state == "damaged":  # one that is gone by now was not needed
             yield fault
+
+
+def _file_names(faults: list[Fault]) -> set[str]:
+    """As a manifest has them."""
+    return {fault.name.partition("/")[2] for fault in faults}
 
 
 def _fault(name: str, read: Callable[[], object]) -> Fault | None:

@@ -44,7 +44,9 @@ def replay(letters: Iterable[DeadLetter], url: str, config: Location | None) -> 
         with closing(topic.consumer()) as consumer, Publisher(url, config=config) as out:
             for partition, offsets in wanted.items():
                 for message in _fetch(consumer, partition, offsets):
-                    out.forward(message.value, message.key, message.headers, message.partition)
+                    # A JSON record may be dated by Kafka's time, and must not become the newest.
+                    record = message.value, message.key, message.headers
+                    out.forward(*record, message.partition, message.timestamp)
             topic.describe()  # a broker that has gone would look like records that have expired
         return out.confirmed
 

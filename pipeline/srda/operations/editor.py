@@ -1,7 +1,7 @@
 """Make a change by whichever way is open: straight into the model, or through a learner's topic."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from srda.backbone.embedder import Embedder
@@ -19,12 +19,14 @@ from srda.store.jobs import LEARN, Busy, Jobs
 from srda.store.manifest import Manifest
 from srda.store.store import Location, Store
 from srda.stream.chunks import Chunk, Item, Position, Stamp
-from srda_producers.pictures import picture
 from srda_schemas import BadRecord, Change, LabelledImage
 from srda_schemas.records import new_change_id
 
 WAIT_SECONDS = 10  # for a learner of files to finish, or for a learner of a topic to apply an edit
 _LAST = 2**62  # a time after every edit's
+_PROGRESS_RECORDS = 256
+
+Progress = Callable[[int, int], None]  # is told how many records are embedded, and of how many
 
 
 class Editor:
@@ -36,12 +38,11 @@ class Editor:
         self._queued: list[tuple[Edit, Receipts]] = []  # its own edits, which the next builds on
         self._history = ""
 
-    def decide(self, records: Sequence[LabelledImage]) -> Receipt:
+    def decide(self, records: Sequence[LabelledImage], progress: Progress | None = None) -> Receipt:
         """Submit records about images as a person's decision, which beats what came before."""
         change = _change(self._store.manifest(), parts=len(records))
-        return self.submit(
-            [replace(each, change=replace(change, part=at)) for at, each in enumerate(records)]
-        )
+        parts = [replace(each, change=replace(change, part=at)) for at, each in enumerate(records)]
+        return self.submit(parts, progress=progress)
 
     def edit(
         self, action: Action, label: str, to: str | None = None, *, revision: str | None = None
@@ -86,20 +87,29 @@ class Editor:
         ]
         return replace(receipt, outcomes=outcomes) if found else receipt
 
-    def submit(self, records: Sequence[LabelledImage], *, absent: bool = False) -> Receipt:
+    def submit(
+        self,
+        records: Sequence[LabelledImage],
+        *,
+        absent: bool = False,
+        progress: Progress | None = None,
+    ) -> Receipt:
         """All or none. `absent` says that the newest snapshot lacks the class that they edit."""
         for record in records:
             record.check()
         topic, deadline = self._topic, time.monotonic() + WAIT_SECONDS
         while topic is None:
             try:
-                return self._write(records)
+                return self._write(records, progress)
             except Busy as busy:
                 topic = busy.job.topic if busy.job else None
                 if topic is None and time.monotonic() > deadline:
                     raise
                 time.sleep(0 if topic else 0.1)
-        return self._send(records, topic, absent)
+        receipt = self._send(records, topic, absent)
+        if progress:
+            progress(len(records), len(records))
+        return receipt
 
     def _names(self, manifest: Manifest) -> Names:
         if manifest.history != self._history:  # a rollback takes receipts with it
@@ -116,7 +126,7 @@ class Editor:
         for record in records:
             if decoded and record.image is not None:
                 try:
-                    picture(record.image, (8, 8))
+                    self._embedder.pixels(record)
                 except BadRecord as error:
                     raise _bad(record.source, str(error)) from error
         unseen = [replace(each, image=None) if decoded else each for each in records]
@@ -129,9 +139,9 @@ class Editor:
         outcomes = [Outcome("queued", id=_id(record)) for record in records]
         return Receipt(outcomes, change.id if change else None, topic)
 
-    def _write(self, records: Sequence[LabelledImage]) -> Receipt:
+    def _write(self, records: Sequence[LabelledImage], progress: Progress | None) -> Receipt:
         with self._writer.turn() as ledger:
-            chunk = self._embedded(self._writer.next_stamp(len(records)), records)
+            chunk = self._embedded(self._writer.next_stamp(len(records)), records, progress)
             _check(chunk, ledger)
             decided = self._writer.write(chunk)
         about_images = [each for each in records if not each.about_class]
@@ -145,12 +155,22 @@ class Editor:
             [Outcome("applied") if each.about_class else next(outcomes) for each in records]
         )
 
-    def _embedded(self, stamp: Stamp, records: Sequence[LabelledImage]) -> EmbeddedChunk:
-        half_life = self._store.manifest().half_life
-        chunk = embed_chunk(Chunk(stamp, list(map(Item, records))), self._embedder, half_life)
-        for letter in chunk.rejects:
-            raise _bad(letter.source, letter.reason)
-        return chunk
+    def _embedded(
+        self, stamp: Stamp, records: Sequence[LabelledImage], progress: Progress | None = None
+    ) -> EmbeddedChunk:
+        manifest, parts = self._store.manifest(), [EmbeddedChunk(stamp)]
+        step = _PROGRESS_RECORDS if progress else max(1, len(records))
+        for start in range(0, len(records), step):
+            chunk = Chunk(stamp, list(map(Item, records[start : start + step])))
+            part = embed_chunk(
+                chunk, self._embedder, manifest.half_life, pictures=manifest.pictures
+            )
+            for letter in part.rejects:
+                raise _bad(letter.source, letter.reason)
+            parts.append(part)
+            if progress:
+                progress(start + len(chunk.items), len(records))
+        return EmbeddedChunk.join(parts)
 
 
 def _check(chunk: EmbeddedChunk, ledger: Ledger) -> None:

@@ -1,5 +1,6 @@
 """Export, pin, roll back, compact, clear dead letters and stop."""
 
+import logging
 import time
 from functools import partial
 
@@ -8,8 +9,10 @@ import numpy as np
 from srda.hosts.inline import Writer
 from srda.stages.edit_queue import erasure_waits
 from srda.stages.messages import EmbeddedChunk
+from srda.store.backbone_files import backbone_files, copy_backbone_files
 from srda.store.jobs import LEARN, Job, Jobs
 from srda.store.manifest import Checkpoint, ClassLine, Manifest, new_id
+from srda.store.packs import read_indexes
 from srda.store.snapshot import Snapshot, segment_of
 from srda.store.statistics import moments_bytes, scatter_bytes
 from srda.store.store import Location, Store
@@ -18,16 +21,19 @@ from srda_schemas import Codec, DeadLetter, SrdaError, now
 
 STOP_SECONDS = 120
 
+log = logging.getLogger(__name__)
+
 
 def export(model: Location, target: Location, snapshot: int | None = None) -> Manifest:
-    """Write what answering needs, without the ledger: no ids, sources or metadata."""
+    """Write what answering needs, with the backbone: no ids, sources, metadata or pictures."""
     store, out = Store(model), Store(target)
     if out.versions():
         raise SrdaError(f"{out.location} already holds a model; export to a new place")
     settings = store.settings()
 
     def write(manifest: Manifest) -> Manifest:
-        source = Snapshot(store, manifest).with_tails()
+        (source := Snapshot(store, manifest)).require_whole()
+        source.with_tails()
         staged = partial(out.staged, manifest.version)
         pooled = staged("pooled", scatter_bytes(source.pooled_scatter()))
         classes = {
@@ -35,12 +41,26 @@ def export(model: Location, target: Location, snapshot: int | None = None) -> Ma
             for label, images in manifest.counts.items()
         }
         kept = manifest.model_dump(include={"version", "time", "backbone", "half_life"})
+        kept |= copy_backbone_files(store, manifest, out)
         return Manifest(**kept, pooled=pooled, classes=classes)
 
     exported = store.read(write, settings.serve if snapshot is None else snapshot)
+    if exported.backbone.network and not exported.onnx:
+        exported = exported.model_copy(update={"onnx": _staged_onnx(out, exported)})
     out.change_settings(lambda _: {"rule": settings.rule})
     out.commit(exported, {})
     return exported
+
+
+def _staged_onnx(store: Store, manifest: Manifest) -> str | None:
+    from srda.backbone.to_onnx import NotConvertible, onnx_bytes  # it imports torch
+
+    try:
+        onnx = onnx_bytes(manifest.backbone, backbone_files(store, manifest))
+    except NotConvertible as error:
+        log.warning("%s; the export holds no backbone, and needs the full install", error)
+        return None
+    return store.staged(0, "onnx", onnx, "onnx")
 
 
 def pin(model: Location, version: int | None = None, *, serve: bool = True) -> int:
@@ -80,23 +100,31 @@ def rollback(model: Location, version: int, *, rewind: bool = False) -> Manifest
         newest = max(store.versions()[-1], copy.version if copy else 0)
         for name in old.files():
             store.file(name)  # all else is about to be collected
+        list(read_indexes(store, old.packs))
         checkpoint = old if rewind else store.manifest()
         update = {name: getattr(checkpoint, name) for name in Checkpoint.model_fields}
         update |= {"version": newest + 1, "undo": newest + 1, "time": now()}
         manifest = old.model_copy(update=update | {"history": new_id(), "run": new_id()})
         store.commit(manifest, {}, frees=True, after_gap=True)
         store.collect(manifest.version)
+        store.delete_unpublished()  # after a rewind, the packs of the chunks to be read again
     return manifest
 
 
-def compact(model: Location) -> None:
-    """Delete all but the newest snapshot and the pinned ones, and finish any erasure."""
+def compact(model: Location, *, drop_pictures: bool = False) -> None:
+    """Delete all but the newest snapshot and the pinned ones, and finish any erasure.
+
+    With `drop_pictures`, the kept pictures are erased, and the model keeps no more.
+    """
     store = Store(model)
 
     def collect() -> None:
         with Jobs(store).alone(LEARN, brief=True):
             store.require_newest()
             store.delete_unpublished()
+            if drop_pictures and (old := store.manifest()).pictures:
+                new = old.successor(pictures=False, packs=[], sweeping=False, undo=old.version + 1)
+                store.commit(new, {}, frees=True)
             store.collect(store.versions()[-1])
             store.restore_reserve()
 
@@ -124,8 +152,7 @@ def clear_dead_letters(model: Location, reason: str = "") -> int:
                 if chosen.any():
                     segments[at], data = segment_of(blanked(table, chosen), segment.start, version)
                     store.stage({segments[at].file: data})
-        update = {"version": version, "undo": old.version, "time": now(), "segments": segments}
-        new = old.model_copy(update=update | {"run": new_id()})
+        new = old.successor(segments=segments)
         if new.rejected < old.rejected:
             store.commit(new, {})
     return old.rejected - new.rejected

@@ -13,8 +13,10 @@ from srda.ledger.outcomes import Outcome
 from srda.ledger.upserts import Upsert, upserts_table
 from srda.stages.ledger import Ledger
 from srda.stages.messages import EmbeddedChunk
+from srda.store.backbone_files import copy_backbone_files
 from srda.store.claims import Claim, Kind, Via
 from srda.store.manifest import Manifest
+from srda.store.packs import Pictures, write_packs
 from srda.store.snapshot import Snapshot
 from srda.store.store import Location, Store
 from srda_schemas import SrdaError, now
@@ -28,23 +30,33 @@ def merge(sources: Sequence[Location], model: Location) -> tuple[Manifest, Count
     store = Store(model)
     others = [other for other in map(Store, sources) if other.location != store.location]
     snapshots = [Snapshot(other, other.manifest()) for other in others]
-    first = store.manifest() if store.versions() else Store(sources[0]).manifest()
+    first = (origin := store if store.versions() else Store(sources[0])).manifest()
     for snapshot in snapshots:
         snapshot.require_ledger()
         require_same(first.backbone, snapshot.manifest.backbone)
         if snapshot.manifest.half_life != first.half_life:
             raise SrdaError(f"{snapshot.store.location} has another half-life, so it cannot join")
     if not store.versions():
-        store.commit(Manifest(time=now(), backbone=first.backbone, half_life=first.half_life), {})
-    writer, tally = Writer(store), Counter[str]()
+        fields = first.model_dump(include={"backbone", "half_life"})
+        fields |= copy_backbone_files(origin, first, store)
+        keeps = any(snapshot.manifest.pictures for snapshot in snapshots)
+        store.commit(Manifest(**fields, time=now(), pictures=keeps), {})
+    writer, tally, own = Writer(store), Counter[str](), Pictures(store)
     with writer.turn():
         for snapshot in snapshots:
+            theirs = Pictures(snapshot.store)
+            if (manifest := store.manifest()).pictures:
+                own.follow(manifest)
+                theirs.follow(snapshot.manifest)
             for upserts in _upserts(snapshot):
                 stamp = writer.next_stamp(len(upserts), more=1)
-                tally.update(_statuses(upserts, writer.write(EmbeddedChunk(stamp, upserts))))
-        writer.write(
-            EmbeddedChunk(writer.next_stamp())
-        )  # with no more to come, classes are flushed
+                digests = upserts["digest"].drop_null()
+                lacking = theirs.read(digests.filter(~own.has(digests)))
+                packs = write_packs(store, lacking, chunk=stamp.chunk)
+                outcomes = writer.write(EmbeddedChunk(stamp, upserts, packs=packs))
+                tally.update(_statuses(upserts, outcomes))
+        # With no more to come, classes are flushed.
+        writer.write(EmbeddedChunk(writer.next_stamp()))
     return store.manifest(), tally
 
 
@@ -61,7 +73,7 @@ def _upserts(snapshot: Snapshot) -> Iterator[pa.Table]:
     """What the model has concluded about every id, a segment at a time."""
     ledger = Ledger(snapshot.store, snapshot.manifest)
     for start, table in snapshot.ledger():
-        rows = table.select(["key", "id", "vector", "source", "metadata"]).to_pylist()
+        rows = table.select(["key", "id", "vector", "source", "metadata", "box"]).to_pylist()
         states = ledger.index.get(list({row["key"] for row in rows if row["key"]}))
         upserts: list[Upsert] = []
         for number, row in enumerate(rows, start):

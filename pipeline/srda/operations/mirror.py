@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -17,7 +18,13 @@ from srda.store.snapshot import Snapshot
 from srda.store.store import Store
 from srda.stream.file_source import FileSource
 from srda_producers.sources import source_of
-from srda_schemas import Change, DeadLetter, now
+from srda_schemas import Box, Change, DeadLetter, content_id, now
+
+
+class _Learned(NamedTuple):
+    image: review.Image
+    digest: bytes
+    box: str | None
 
 
 def root_of(source: object, files: FileSource) -> str | None:
@@ -33,11 +40,14 @@ def gone_from(root: str, files: FileSource, store: Store) -> list[review.Image]:
     """Those whose file was edited or deleted. One that was only moved is still there."""
     ids, unreadable = set(files.labels), set(map(_absolute, files.unreadable))
 
-    def unread(manifest: Manifest) -> list[review.Image]:
-        tables = review.held_rows(Snapshot(store, manifest))
+    def unread(manifest: Manifest) -> list[_Learned]:
         others = ~pc.field("id").isin(pa.array(ids, pa.string())) & (pc.field("source") != "")
-        images = (each for table in tables for each in review.images_of(table.filter(others)))
-        return [each for each in images if _absolute(each.source).startswith(root)]
+        found = []
+        for table in review.held_rows(Snapshot(store, manifest)):
+            rows = table.filter(others)
+            digests, boxes = rows["digest"].to_pylist(), rows["box"].to_pylist()
+            found += map(_Learned, review.images_of(rows), digests, boxes)
+        return [each for each in found if _absolute(each.image.source).startswith(root)]
 
     own = store.read(unread)
     if own and not ids:  # another process has read the files
@@ -46,14 +56,26 @@ def gone_from(root: str, files: FileSource, store: Store) -> list[review.Image]:
                 unreadable.add(_absolute(request.source))
             else:
                 ids.add(request.identity)
-    # An id that a person chose is no digest of the file, so only the file's absence tells.
-    paths = {_absolute(source_of(entry.source)) for entry in files.entries}
-    return [
-        image
-        for image in own
-        if image.id not in ids
-        and _absolute(image.source) not in (unreadable if _is_digest(image.id) else paths)
-    ]
+    entries = {_absolute(source_of(entry.source)): entry for entry in files.entries}
+
+    def is_gone(learned: _Learned) -> bool:
+        id, path = learned.image.id, _absolute(learned.image.source)
+        if id in ids or path in unreadable:
+            return False
+        if path not in entries:
+            return True
+        # An id that a person chose is no digest of the file, so only the file's absence tells.
+        if id != learned.digest.hex():
+            return False
+        # A source that has the file whole says nothing about a box in it, unless the file changed.
+        if learned.box and not entries[path].box:
+            request = entries[path].request()
+            return not isinstance(request, DeadLetter) and id != content_id(
+                request.content or b"", Box.of(learned.box)
+            )
+        return True
+
+    return [each.image for each in own if is_gone(each)]
 
 
 def remove(images: Iterable[review.Image], store: Store) -> None:
@@ -79,7 +101,3 @@ def remove(images: Iterable[review.Image], store: Store) -> None:
 
 def _absolute(source: str) -> str:
     return os.path.abspath(source)  # noqa: PTH100
-
-
-def _is_digest(id: str) -> bool:
-    return len(id) == 32 and not id.strip("0123456789abcdef")

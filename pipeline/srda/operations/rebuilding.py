@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
@@ -12,10 +13,11 @@ from srda.stages.ledger import Ledger
 from srda.stages.partitioner import mass_of
 from srda.stats.classes import pool
 from srda.stats.moments import Moments
-from srda.store.manifest import NO_WEIGHT, ClassLine, Manifest, Segment
+from srda.store.manifest import NO_WEIGHT, ClassLine, Manifest, Pack, Segment
+from srda.store.packs import read_pack, write_packs
 from srda.store.snapshot import Snapshot, segment_of
 from srda.store.statistics import moments_bytes, scatter_bytes
-from srda.store.store import Store
+from srda.store.store import Damaged, Missing, Store
 from srda.store.tables import LEDGER, Row, by_class, table_from, table_of
 
 
@@ -37,7 +39,9 @@ def rebuilt(
     classes = {label: line for label, line in old.classes.items() if label not in labels}
     if labels and manifest.segments:  # an export has no ledger, and loses the class
         classes |= _classes(Snapshot(store, manifest), set(classes), version)
-    manifest = manifest.model_copy(update={"classes": classes})
+    manifest = manifest.model_copy(
+        update={"classes": classes, "packs": _salvaged(store, old.packs, bad, version)}
+    )
     if labels or old.pooled in bad:
         snapshot = Snapshot(store, manifest)
         pooled = scatter_bytes(pool(map(snapshot.moments, manifest.counts), snapshot.width))
@@ -45,6 +49,16 @@ def rebuilt(
     change = Counter(manifest.counts)
     change.subtract(old.counts)
     return manifest, change
+
+
+def _salvaged(store: Store, packs: list[Pack], bad: Collection[str], version: int) -> list[Pack]:
+    """The sound packs, and the sound pictures of the others, which need a sound index."""
+    found = [pack for pack in packs if pack.file not in bad]
+    for pack in packs:
+        if pack.file in bad:
+            with suppress(Missing, Damaged):
+                found += write_packs(store, read_pack(store, pack, salvage=True), version=version)
+    return found
 
 
 def _classes(snapshot: Snapshot, sound: set[str], version: int) -> dict[str, ClassLine]:
@@ -92,7 +106,8 @@ def _without_segments(
     manifest = old.model_copy(update={"segments": segments})
     if rows := _reconciling(Snapshot(store, manifest), lost):
         segments = [*segments, staged(table_of(rows), manifest.ledger_rows)]
-    return manifest.model_copy(update={"segments": segments})
+    # The lost rows' pictures must go too, since a forget could no longer find them.
+    return manifest.model_copy(update={"segments": segments, "sweeping": bool(old.packs)})
 
 
 def _reconciling(snapshot: Snapshot, lost: np.ndarray) -> list[Row]:

@@ -1,15 +1,15 @@
 """The accumulate stage: one class's count, mean and scatter, kept in the engine's state.
 
-A scatter is 1 MB at d = 512, and engines rewrite a value whole. So new rows move only the mean and
-wait in a bag, the class's tail, until a flush adds them all to the scatter.
+A scatter is 3.7 MB at d = 960, and engines rewrite a value whole. So new rows move only the mean
+and wait in a bag, the class's tail, until a flush adds them all to the scatter.
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from srda.stages.messages import Delta, Entry, Piece
+from srda.stages.messages import Delta, Entry, Filed, Piece
 from srda.stages.protocols import Bag, Keyed, Metrics, Value, refill
 from srda.stats.moments import Moments
 from srda.stats.rows import Rows
@@ -26,19 +26,25 @@ COMMIT_KEY = "commit"
 class _Progress(NamedTuple):
     chunk: int  # the last that changed the class
     waiting: bool  # whether any piece is early
-    stored: str | None  # the class's file in the store, until this run first flushes it
+    stored: str | None  # the class's file, if that of its last flush is known to be in the store
     centre: Centre
+    flush: int = 0  # the chunk of this run's last flush
+
+    @classmethod
+    def of(cls, packed: tuple[Any, ...]) -> "_Progress":
+        chunk, waiting, stored, flush, size, mean, *weights = packed
+        return cls(chunk, waiting, stored, Centre(size, np.frombuffer(mean), *weights), flush)
 
     def packed(self) -> tuple[object, ...]:
         """As plain bytes and numbers, which engines encode fastest."""
         size, mean, *weights = self.centre
-        return self.chunk, self.waiting, self.stored, size, mean.tobytes(), *weights
+        return self.chunk, self.waiting, self.stored, self.flush, size, mean.tobytes(), *weights
 
 
 class Accumulate:
     class State(NamedTuple):
         progress: Value
-        flushed: Value  # the class's file as of this run's last flush
+        flushed: Value  # the file of the class's last flush, until it is in the store
         tail: Bag  # signed rows since the last flush
         early: Bag  # pieces that overtook an earlier one
 
@@ -46,10 +52,13 @@ class Accumulate:
         self._store, self._metrics = Store(model), metrics
         self._seed: Snapshot | None = None
 
-    def process(self, message: Piece | Entry, state: State) -> Iterator[Keyed]:
+    def process(self, message: Piece | Entry | Filed, state: State) -> Iterator[Keyed]:
         """Apply a piece, and any that waited for it, each once and in order."""
         if isinstance(message, Entry):  # it passes through, because a Flatten stalls locally
             yield COMMIT_KEY, message
+            return
+        if isinstance(message, Filed):
+            _release(message, state)
             return
         progress = self._progress(message.label, state)
         if message.chunk <= progress.chunk:
@@ -70,7 +79,7 @@ class Accumulate:
                 file = moments_bytes(moments) if moments.centre.size else None
                 state.flushed.write(file) if file else state.flushed.clear()
                 state.tail.clear()
-                progress = progress._replace(stored=None, centre=moments.centre)
+                progress = progress._replace(stored=None, centre=moments.centre, flush=piece.chunk)
                 self._metrics.count("class_flushes", 1)
             yield COMMIT_KEY, Delta(piece.label, piece.chunk, added, removed, file)
         if progress.waiting or pieces:
@@ -79,8 +88,7 @@ class Accumulate:
 
     def _progress(self, label: str, state: State) -> _Progress:
         if packed := state.progress.read():
-            chunk, waiting, stored, size, mean, *weights = packed
-            return _Progress(chunk, waiting, stored, Centre(size, np.frombuffer(mean), *weights))
+            return _Progress.of(packed)
         # Start from the store. No snapshot can be ahead of a class that this run has not seen.
         store = self._store
         self._seed = seed = self._seed or store.read(
@@ -98,13 +106,25 @@ class Accumulate:
         """The last flush's moments, with the tail's rows."""
         width = len(progress.centre.mean)
         columns = [b"".join(each) for each in zip(*state.tail.read(), strict=True)]
-        added, removed = (
-            Rows(np.frombuffer(vectors, HALF).reshape(-1, width), np.frombuffer(times))
-            for vectors, times in (columns[:2], columns[2:])
-        )
+        added, removed = _rows(width, *columns[:3]), _rows(width, *columns[3:])
         file = self._store.file(progress.stored) if progress.stored else state.flushed.read()
         return Signed(added, removed).onto(moments_from(file) if file else Moments.empty(width))
 
 
+def _release(filed: Filed, state: Accumulate.State) -> None:
+    """Drop the state's copy of a file. For a thousand classes, those would be gigabytes."""
+    packed = state.progress.read()
+    if packed and 0 < (progress := _Progress.of(packed)).flush <= filed.chunk:
+        state.progress.write(progress._replace(stored=filed.file).packed())
+        state.flushed.clear()
+
+
 def _append(tail: Bag, rows: Signed) -> None:
-    tail.add(tuple(array.tobytes() for each in rows for array in (each.vectors, each.times)))
+    arrays = (array for each in rows for array in (each.vectors, each.times, each.all_groups()))
+    tail.add(tuple(array.tobytes() for array in arrays))
+
+
+def _rows(width: int, vectors: bytes, times: bytes, groups: bytes) -> Rows:
+    keys = np.frombuffer(groups, np.uint64)
+    halves = np.frombuffer(vectors, HALF).reshape(-1, width)
+    return Rows(halves, np.frombuffer(times), keys if keys.any() else None)

@@ -9,15 +9,17 @@ import numpy as np
 import pyarrow as pa
 
 from srda.stages.messages import Delta, Entry
+from srda.stages.packer import Packer
 from srda.stages.protocols import Bag, Keyed, Metrics, Value, refill
 from srda.stats.classes import pool
 from srda.stats.rows import Array
 from srda.stats.welford import Scatter
+from srda.store.file_names import file_name
 from srda.store.manifest import ClassLine, Manifest, Segment
 from srda.store.retention import Retention
 from srda.store.snapshot import Snapshot, segment_of
 from srda.store.statistics import scatter_bytes
-from srda.store.store import REWRITE_BYTES, Store, file_name
+from srda.store.store import REWRITE_BYTES, Store
 from srda.store.tables import blanked, numbers_bytes, table_from
 from srda.stream.chunks import advanced, take_in_order
 from srda_schemas import now
@@ -64,6 +66,7 @@ class Commit:
         self._entries: dict[int, Entry] = {}
         self._deltas: dict[int, dict[str, Delta]] = defaultdict(dict)
         self._files: dict[str, bytes] = {}
+        self._packer = Packer(self._store)
 
     def _add(self, part: Part) -> None:
         """In any order, and any number of times."""
@@ -86,7 +89,7 @@ class Commit:
         erased = np.union1d(erased, Snapshot(self._store, old).blanking)
         outcomes = sum((Counter(entry.outcomes) for entry in entries), Counter(old.outcomes))
 
-        # 1. The classes, the ledger with its dead letters, and the offsets that they account for.
+        # 1. The classes, the ledger and its pictures, and the offsets that they account for.
         update = advanced(old, [entry.stamp for entry in entries]) | {
             "time": now(),
             "undo": old.undo if old.run == last.stamp.run else old.version,
@@ -95,6 +98,8 @@ class Commit:
             **last.edits,
             "classes": self._classes(entries),
             "segments": self._segments(pa.concat_tables([each.table for each in entries]), erased),
+            "packs": (packs := self._packer.added(old, entries)),
+            "sweeping": old.sweeping or bool(len(erased) and packs),
         }
         manifest = old.model_copy(update=update)
         # 2. The pooled scatter.
@@ -109,6 +114,10 @@ class Commit:
             self._commit_erasing(manifest, erased)
         else:
             self._commit(manifest, erases=False)
+        # 4. The pictures of what has been erased.
+        if self.manifest.sweeping:
+            for swept in self._packer.sweep(self.manifest):
+                self._commit(swept, erases=True)
 
     def _commit(self, manifest: Manifest, *, erases: bool) -> None:
         self._store.commit(manifest, self._files, frees=erases)

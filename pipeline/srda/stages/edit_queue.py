@@ -151,7 +151,7 @@ _FIELDS = ("edits", "waiting", "upstream", "erasing")
 
 def erasure_waits(manifest: Manifest) -> bool:
     """Whether a chunk is needed, even an empty one, to erase forgotten images."""
-    if manifest.blanking:
+    if manifest.blanking or manifest.sweeping:
         return True
     ready = manifest.erasing and not manifest.backlog
     return ready and _all_arrived(manifest.edits, manifest.upstream, manifest.time)

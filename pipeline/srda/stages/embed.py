@@ -14,6 +14,8 @@ from srda.ledger.upserts import Upsert, change_text, upserts_table
 from srda.stages.messages import EmbeddedChunk
 from srda.stages.protocols import ONE_KEY, Keyed, Metrics
 from srda.store.claims import Claim, Kind, Via
+from srda.store.packs import PACK_BYTES
+from srda.store.store import Store
 from srda.store.tables import HALF
 from srda.stream.chunks import Chunk, Item
 from srda_schemas import DeadLetter, LabelledImage, Origin, now
@@ -33,22 +35,26 @@ class Embed:
         half_life: float | None,
         rejects: "Callable[[], Sink] | None",
         metrics: Metrics,
+        *,
+        pictures: str | None = None,
     ) -> None:
+        """`pictures` is the model to write them to, if it keeps them."""
+        self._store = Store(pictures) if pictures else None
         self._embedder, self._rejects = embedder(), rejects() if rejects else None
         self._half_life, self._metrics = half_life, metrics
 
     def process(self, parts: Iterable[Chunk]) -> Keyed:
-        start, done, records = time.perf_counter(), [], 0
+        start, store = time.perf_counter(), self._store
+        done: list[EmbeddedChunk] = []
+        records = held = 0
         for part in parts:
-            done.append(embed_chunk(part, self._embedder, self._half_life))
+            done.append(embed_chunk(part, self._embedder, self._half_life, pictures=bool(store)))
             records += len(part.items) + len(part.upserts)
-        whole = EmbeddedChunk(
-            done[0].stamp._replace(records=records),
-            pa.concat_tables(each.upserts for each in done),
-            [edit for each in done for edit in each.edits],
-            [reject for each in done for reject in each.rejects],
-            [refusal for each in done for refusal in each.refusals],
-        )
+            held += sum(map(len, done[-1].pictures.values()))
+            if store and held >= PACK_BYTES:
+                done, held = [EmbeddedChunk.join(done).packed(store)], 0
+        whole = EmbeddedChunk.join(done)._replace(stamp=done[0].stamp._replace(records=records))
+        whole = whole.packed(store) if store else whole
         self._metrics.time("embed", time.perf_counter() - start)
         vectors = whole.upserts["vector"]
         self._metrics.count("records_embedded", len(vectors) - vectors.null_count)
@@ -58,15 +64,20 @@ class Embed:
         return ONE_KEY, whole
 
 
-def embed_chunk(chunk: Chunk, embedder: Embedder, half_life: float | None) -> EmbeddedChunk:
-    """Each item becomes an upsert, an edit or a reject."""
+def embed_chunk(
+    chunk: Chunk, embedder: Embedder, half_life: float | None, *, pictures: bool = False
+) -> EmbeddedChunk:
+    """Each item becomes an upsert, with its small picture if `pictures`, an edit or a reject."""
     ahead = max(MIN_AHEAD_SECONDS, min(MAX_AHEAD_SECONDS, half_life or MAX_AHEAD_SECONDS))
     latest = now() + ahead * 1e6
     rejects = [item.record for item in chunk.items if isinstance(item.record, DeadLetter)]
     good = [(item.record, item) for item in chunk.items if isinstance(item.record, LabelledImage)]
-    vectors, failures = embedder([record for record, _ in good])
+    records = [record for record, _ in good]
+    vectors, failures, small = (
+        embedder.with_pictures(records) if pictures else (*embedder(records), {})
+    )
     halves = vectors.astype(HALF)
-    upserts, edits, refusals = [], [], []
+    upserts, edits, refusals, kept = [], [], [], {}
     for at, (record, item) in enumerate(good):
         if record.timestamp > latest and not (record.about_class and record.change):
             failures[at] = f"it is dated over {ahead:g} s ahead; timestamps are in microseconds"
@@ -80,13 +91,16 @@ def embed_chunk(chunk: Chunk, embedder: Embedder, half_life: float | None) -> Em
         elif record.about_class:
             edits.append(item)
         else:
-            upserts.append(_upsert(record, item, halves[at].tobytes()))
+            upserts.append(upsert := _upsert(record, item, halves[at].tobytes()))
+            if upsert.claim.digest and at in small:
+                kept[upsert.claim.digest] = small[at]
     table = pa.concat_tables([chunk.upserts, upserts_table(upserts)])
-    return EmbeddedChunk(chunk.stamp, table, edits, rejects, refusals)
+    return EmbeddedChunk(chunk.stamp, table, edits, rejects, refusals, kept)
 
 
 def _upsert(record: LabelledImage, item: Item, vector: bytes) -> Upsert:
-    id, content, change, label = record.identity, record.content, record.change, record.label
+    content, digest, change, label = record.content, record.digest, record.change, record.label
+    id = record.id or (digest.hex() if digest else record.identity)  # hashing a file once is enough
     kind = Kind.TAUGHT if change else Kind.PLAIN
     if record.correction:
         kind = Kind.RELABELLED if change and change.history and not content else Kind.CORRECTED
@@ -96,7 +110,7 @@ def _upsert(record: LabelledImage, item: Item, vector: bytes) -> Upsert:
         kind,
         label,
         record.timestamp,
-        item.digest if content is None else digest_of(content),
+        digest or item.digest,
         Via.LOCAL if item.from_file or (change and not item.origin) else Via.RECORD,
         *_place(item.origin),
         *_place(item.upstream),
@@ -110,6 +124,7 @@ def _upsert(record: LabelledImage, item: Item, vector: bytes) -> Upsert:
         change_text(change),
         item.outvoted,
         claim,
+        str(record.box) if record.box else None,
     )
 
 

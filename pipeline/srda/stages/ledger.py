@@ -22,6 +22,7 @@ from srda.stages.messages import EmbeddedChunk, Entry, Piece
 from srda.stages.partitioner import Partitioner
 from srda.stats.rows import Array, Rows
 from srda.store.manifest import Manifest
+from srda.store.packs import short
 from srda.store.snapshot import Snapshot
 from srda.store.store import Store
 from srda.store.tables import Row, by_class, table_of
@@ -38,8 +39,7 @@ class Ledger:
     )
 
     def __init__(self, store: Store, manifest: Manifest, entries: Iterable[Entry] = ()) -> None:
-        snapshot = Snapshot(store, manifest)
-        snapshot.require_ledger()
+        self._require(snapshot := Snapshot(store, manifest))
         self.chunk = manifest.chunk
         self.log = LogReader(store, manifest.ledger_rows)
         self.edits = EditQueue(manifest)
@@ -47,7 +47,7 @@ class Ledger:
         # By number, for the last chunk. Any other upsert was new or, in a topic, a repeat.
         self.outcomes: dict[int, Outcome] = {}
         self._width, self._half_life = manifest.backbone.width, manifest.half_life
-        self._partitioner = Partitioner(manifest, self._rows_of)
+        self.partitioner = Partitioner(manifest, self._rows_of)
         self._codec = Codec(DeadLetter)
         for _, table in snapshot.ledger():
             self.index.replay(table)
@@ -55,9 +55,12 @@ class Ledger:
             if entry.chunk > self.chunk:
                 self.index.replay(entry.table)
                 self.edits.restore(entry.edits)
-                self._partitioner.lines.update(entry.classes)
+                self.partitioner.lines.update(entry.classes)
                 self.log.append(entry)
                 self.chunk = entry.chunk
+
+    def _require(self, snapshot: Snapshot) -> None:
+        snapshot.require_ledger()
 
     @property
     def names(self) -> Names:
@@ -113,6 +116,8 @@ class Ledger:
         entry = Entry(
             stamp, start, table.combine_chunks(), batch.conflicts, tally, self.edits.fields()
         )
+        if chunk.packs:
+            entry = entry._replace(packs=chunk.packs, digests=_digests(chunk, routine, batch))
         self.index.replay(entry.table)
         self.log.append(entry)
 
@@ -125,14 +130,14 @@ class Ledger:
             entry = entry._replace(table=pa.concat_tables([entry.table, more]), erased=erased)
             self.log.recent[-1] = entry
         # 6. Give each class its rows.
-        lines, pieces, repool = self._partitioner.partition(entry, touched)
+        lines, pieces, repool = self.partitioner.partition(entry, touched)
         entry = entry._replace(classes=lines, repool=repool, edits=self.edits.fields())
         self.log.recent[-1], self.chunk = entry, stamp.chunk
         return entry, pieces
 
     def within_class_limit(self, upserts: pa.Table) -> Array:
         """A mask of the upserts whose labels the model has room for."""
-        lines = self._partitioner.lines
+        lines = self.partitioner.lines
         if len(lines) + upserts.num_rows <= MAX_CLASSES:
             return np.ones(upserts.num_rows, bool)
         held = {name for name, line in lines.items() if line.images}
@@ -192,6 +197,13 @@ class Ledger:
         numbers = [v.first_image.row for v in verdicts if v.first_image and v.label in names]
         found = by_class(self.log.take(numbers), self._width, self._half_life)
         return {label: rows for label, _, rows, _ in found}
+
+
+def _digests(chunk: EmbeddedChunk, routine: Routine, batch: Batch) -> Array:
+    """Of the chunk's images that the ledger holds. No erasure would reach another's picture."""
+    claims = (claim for state in batch.states().values() for claim in state.claims)
+    plain = chunk.upserts["digest"].filter(routine.new | routine.repeated)
+    return np.r_[short(plain), short(claim.digest for claim in claims if claim.digest)]
 
 
 def _reject_key(letter: DeadLetter) -> bytes:

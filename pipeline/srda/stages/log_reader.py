@@ -23,9 +23,8 @@ class LogReader:
         self.recent.append(entry)
         self.end += entry.table.num_rows
 
-    def release(self) -> bool:
-        """Drop the published entries, once they are half of those held. True if it did."""
-        published = self._store.manifest().chunk
+    def release(self, published: int) -> bool:
+        """Drop the entries up to that chunk, once they are half of those held. True if it did."""
         waiting = [entry for entry in self.recent if entry.chunk > published]
         if not self.recent or 2 * len(waiting) > len(self.recent):
             return False

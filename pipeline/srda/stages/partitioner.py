@@ -12,10 +12,12 @@ from srda.stages.edit_queue import erasure_waits
 from srda.stages.messages import Entry, Piece
 from srda.stats.rows import Rows
 from srda.store.manifest import NO_WEIGHT, ClassLine, Manifest
+from srda.store.statistics import largest_class_file
 from srda.store.tables import Signed, by_class, split
 
 MIN_TAIL_WINDOW = 8192
 CATCHING_UP_PATIENCE = 8  # a tail may then grow this much longer, since flushes cost most
+MAX_TAIL_BYTES = 2**31  # but no further than this over all classes, since tails are in memory
 MAX_FLUSH_BYTES = 2**27  # of class files from one chunk
 # A class that has lost this much of its mass is built again from its rows. That refills its
 # sample, and sheds the rounding that a retracted outlier or a much newer image leaves behind.
@@ -74,10 +76,11 @@ class Partitioner:
         """The classes to flush with this chunk, the longest tails first."""
         enough = _flush_rows(self._width)
         # Every file that a chunk flushes is in memory until it is committed, so their number has a
-        # limit. It allows twice what the chunk's own rows call for, so that the rest catch up.
-        most = max(MAX_FLUSH_BYTES // (4 * self._width**2), 2 * entry.table.num_rows // enough, 1)
+        # limit. If it is too low for the stream, tails grow until each flush takes enough rows.
+        most = max(MAX_FLUSH_BYTES // largest_class_file(self._width), 1)
         if entry.stamp.position.catching_up:
-            enough *= CATCHING_UP_PATIENCE
+            room = MAX_TAIL_BYTES // (2 * self._width * max(len(self.lines), 1))
+            enough = max(enough, min(CATCHING_UP_PATIENCE * enough, room))
         tails = Counter({label: line.tail for label, line in self.lines.items() if line.tail})
         # Readers need the ledger back to the oldest tail, so a quiet class is flushed in the end.
         horizon = entry.start - max(MIN_TAIL_WINDOW, enough * len(self.lines))

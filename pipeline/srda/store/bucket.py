@@ -14,7 +14,13 @@ from botocore.exceptions import BotoCoreError, ClientError
 
 from srda_schemas import SrdaError
 
+
+class _PastEnd(OSError):
+    pass
+
+
 _ERRORS = {
+    "InvalidRange": _PastEnd,
     "NoSuchKey": FileNotFoundError,
     "404": FileNotFoundError,  # a HEAD's answer has no body to name it
     "PreconditionFailed": FileExistsError,
@@ -56,6 +62,12 @@ class Bucket:
     def read(self, name: str) -> bytes:
         with self._explaining():
             return self._client.get_object(**self._place(name))["Body"].read()
+
+    def read_part(self, name: str, start: int, end: int) -> bytes:
+        with suppress(_PastEnd), self._explaining():
+            found = self._client.get_object(Range=f"bytes={start}-{end - 1}", **self._place(name))
+            return found["Body"].read()
+        return b""
 
     def write(self, files: Mapping[str, bytes]) -> None:
         with ThreadPoolExecutor(8) as pool:

@@ -16,6 +16,9 @@ class FileSystem(Protocol):
 
     def read(self, name: str) -> bytes: ...
 
+    def read_part(self, name: str, start: int, end: int) -> bytes:
+        """Fewer bytes, or none, if the file ends sooner."""
+
     def write(self, files: Mapping[str, bytes]) -> None:
         """Each appears whole or not at all."""
 

@@ -31,6 +31,11 @@ class Folder:
     def read(self, name: str) -> bytes:
         return (self._root / name).read_bytes()
 
+    def read_part(self, name: str, start: int, end: int) -> bytes:
+        with (self._root / name).open("rb") as file:
+            file.seek(start)
+            return file.read(end - start)
+
     def write(self, files: Mapping[str, bytes]) -> None:
         paths = [self._root / name for name in files]
         with ThreadPoolExecutor(8) as pool:  # most of the time goes in waiting for the disk

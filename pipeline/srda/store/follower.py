@@ -43,6 +43,7 @@ class Follower:
     def advance(self, manifest: Manifest) -> Classes:
         """The statistics, in the order of the manifest's counts."""
         snapshot, counts = Snapshot(self._store, manifest), manifest.counts
+        snapshot.require_whole()
         pooled = snapshot.pooled_scatter()
         self._begun += 2
         for label in self.seen.keys() - counts.keys():
@@ -92,7 +93,7 @@ class Follower:
         def moments(k: int) -> Moments:
             return snapshot.moments(labels[k], seen[k].tail)
 
-        return Classes([each.centre for each in seen], moments, pooled)
+        return Classes([each.centre for each in seen], moments, pooled, trained=snapshot.trained)
 
 
 def _extends(new: ClassLine, old: ClassLine) -> bool:

@@ -18,7 +18,7 @@ def upgraded_manifest(fields: dict[str, Any]) -> dict[str, Any]:
     return fields | {"format": 2, "edits": edits, "erasing": erasing}
 
 
-def upgraded_segment(table: pa.Table, schema: pa.Schema) -> pa.Table:
+def upgraded_segment(table: pa.Table) -> pa.Table:
     """Format 1 kept an id's newest plain label, correction and image. Each becomes a claim."""
     count = table.num_rows
     plain, fix, image = (
@@ -44,13 +44,9 @@ def upgraded_segment(table: pa.Table, schema: pa.Schema) -> pa.Table:
     )
     owners = np.concatenate([np.flatnonzero(present) for present, _, _ in kinds])
     ends = np.r_[0, np.bincount(owners, minlength=count).cumsum()].astype(np.int32)
-    added = {
-        "receipt": pa.nulls(count, pa.string()),
-        "claims": pa.ListArray.from_arrays(
-            ends,
-            claims.take(np.argsort(owners, kind="stable")),
-            mask=table["plain_time"].is_null().combine_chunks(),
-        ),
-    }
-    columns = [added[name] if name in added else table[name] for name in schema.names]
-    return pa.table(columns, schema=schema)
+    lists = pa.ListArray.from_arrays(
+        ends,
+        claims.take(np.argsort(owners, kind="stable")),
+        mask=table["plain_time"].is_null().combine_chunks(),
+    )
+    return table.append_column("claims", lists)

@@ -10,6 +10,7 @@ from srda.scoring.rule import Rule
 from srda.store.document import Checksummed, Strict
 from srda.store.edits import Edit
 from srda.store.format_1 import upgraded_manifest
+from srda_schemas import now
 
 LEARN = "learn"  # the role of the one job that writes snapshots
 NO_WEIGHT = -1e300  # the log of zero; JSON has no infinity
@@ -43,6 +44,23 @@ class Segment(NamedTuple):
     @property
     def end(self) -> int:
         return self.start + self.rows
+
+
+class Pack(NamedTuple):
+    """A file of kept pictures."""
+
+    file: str
+    pictures: int
+    size: int  # in bytes
+
+
+class Rebuilding(Strict):
+    """The snapshot of another model that is being copied under a new backbone."""
+
+    model: str
+    version: int
+    history: str
+    pinned: bool  # by the copy, which releases it when it is whole
 
 
 class TopicOffsets(Strict):
@@ -87,6 +105,13 @@ class Manifest(Checkpoint):
     pooled: str | None = None
     segments: list[Segment] = Field(default_factory=list)
     classes: dict[str, ClassLine] = Field(default_factory=dict)
+    pictures: bool = False  # whether a small picture of each image is kept
+    packs: list[Pack] = Field(default_factory=list)
+    sweeping: bool = False  # the packs may still hold pictures of erased images
+    weights: str | None = None  # the backbone's, if no hub has them
+    onnx: str | None = None  # the backbone itself, in an export
+    trained: str | None = None  # lists the vectors of the images that the backbone was trained on
+    rebuilding: Rebuilding | None = None  # until the copy is whole
 
     @model_validator(mode="before")
     @classmethod
@@ -110,6 +135,26 @@ class Manifest(Checkpoint):
     def ledger_rows(self) -> int:
         return self.segments[-1].end if self.segments else 0
 
+    @property
+    def pictured(self) -> int:
+        """Pictures in the packs, where retracted images have theirs too."""
+        return sum(pack.pictures for pack in self.packs)
+
+    def successor(self, **changes: Any) -> "Manifest":
+        """The next snapshot, for a change that is made outside any job's run."""
+        own = {"version": self.version + 1, "undo": self.version, "time": now(), "run": new_id()}
+        return self.model_copy(update=own | changes)
+
+    def backbone_files(self) -> dict[str, str]:
+        """By field, the files that go wherever the backbone goes."""
+        names = {field: getattr(self, field) for field in ("weights", "onnx", "trained")}
+        return {field: name for field, name in names.items() if name}
+
     def files(self) -> set[str]:
+        """All that it names, but for the packs."""
         names = {self.pooled, self.blanking, *(line.file for line in self.classes.values())}
+        names |= set(self.backbone_files().values())
         return {name for name in names if name} | {segment.file for segment in self.segments}
+
+    def files_and_packs(self) -> set[str]:
+        return self.files() | {pack.file for pack in self.packs}

@@ -11,9 +11,10 @@ from srda.stats.classes import Classes
 from srda.stats.moments import Moments
 from srda.stats.rows import Array
 from srda.stats.welford import Centre, Scatter
+from srda.store.file_names import file_name
 from srda.store.manifest import Manifest, Segment
 from srda.store.statistics import centre_from, moments_from, scatter_from
-from srda.store.store import Store, file_name
+from srda.store.store import Store
 from srda.store.tables import (
     Signed,
     blanked,
@@ -52,10 +53,12 @@ class Snapshot:
 
     def classes(self) -> Classes:
         """All in memory, in the order of the manifest's counts."""
+        self.require_whole()
         if not self.manifest.images:
             raise self.store.untaught()
         found = [self.moments(label) for label in self.manifest.counts]
-        return Classes([each.centre for each in found], found.__getitem__, self.pooled_scatter())
+        centres = [each.centre for each in found]
+        return Classes(centres, found.__getitem__, self.pooled_scatter(), trained=self.trained)
 
     @cached_property
     def tails(self) -> dict[str, Signed]:
@@ -96,7 +99,21 @@ class Snapshot:
         name = self.manifest.blanking
         return numbers_from(self.file(name)) if name else np.empty(0, np.int64)
 
+    @cached_property
+    def trained(self) -> Array:
+        """The keys of the vectors of the images that an adapted backbone was trained on."""
+        name = self.manifest.trained
+        return numbers_from(self.file(name), "keys") if name else np.empty(0, np.uint64)
+
+    def require_whole(self) -> None:
+        if self.manifest.rebuilding:
+            raise SrdaError(
+                f"{self.store.location} is not yet whole; run its `srda rebuild` or `srda adapt` "
+                "again to finish it"
+            )
+
     def require_ledger(self) -> None:
+        self.require_whole()
         if self.manifest.images and not self.manifest.segments:
             raise SrdaError(
                 f"{self.store.location} was exported for serving and has no ledger; "

@@ -3,15 +3,21 @@
 import numpy as np
 from safetensors import numpy as safetensors
 
-from srda.stats.moments import Moments
+from srda.stats.moments import KEPT_ROWS, Moments
 from srda.stats.rows import Array, Rows
 from srda.stats.welford import Centre, Scatter
+
+
+def largest_class_file(width: int) -> int:
+    """About how many bytes a scatter and a full sample of rows take."""
+    return 4 * width**2 + KEPT_ROWS * (2 * width + 16)
 
 
 def moments_bytes(moments: Moments) -> bytes:
     (size, mean, *weights), kept, scatter = moments.parts()
     tensors = {"count": np.array([size]), "mean": mean, "weight": np.array(weights, dtype=float)}
     tensors |= {"rows": np.ascontiguousarray(kept.vectors), "times": kept.times}
+    tensors |= {} if kept.groups is None else {"groups": kept.groups}
     return safetensors.save(tensors | (_scatter_tensors(scatter) if scatter else {}))
 
 
@@ -19,7 +25,7 @@ def moments_from(data: bytes) -> Moments:
     tensors = safetensors.load(data)
     centre = _centre(tensors)
     scatter = _scatter(tensors, len(centre.mean)) if "scatter" in tensors else None
-    return Moments(centre, Rows(tensors["rows"], tensors["times"]), scatter)
+    return Moments(centre, Rows(tensors["rows"], tensors["times"], tensors.get("groups")), scatter)
 
 
 def centre_from(data: bytes) -> Centre:

@@ -1,18 +1,19 @@
 """Commit, find and collect snapshots and settings."""
 
 import errno
-import hashlib
 import os
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
 from srda.store.document import Checksummed
+from srda.store.file_names import FILE, PACK, checksum, file_name, numbered, path_of
 from srda.store.file_system import FileSystem
 from srda.store.folder import Folder
 from srda.store.manifest import LEARN, Checkpoint, Manifest, Settings
+from srda.store.statistics import largest_class_file
 from srda_schemas import SrdaError
 
 Result = TypeVar("Result")
@@ -20,7 +21,6 @@ Document = TypeVar("Document", bound=Checksummed)
 Location = str | os.PathLike[str]
 
 _NUMBERED = re.compile(r"(\d{12})\.jsonl")
-_FILE = re.compile(r"(\d{12})-[a-z]+-([0-9a-f]{32})\.[a-z]+")
 _KEEP_SETTINGS = 20
 LATEST = "latest.jsonl"  # a copy of the newest manifest
 REWRITE_BYTES = 2**24  # erasing rewrites about this much of the ledger in one snapshot
@@ -36,11 +36,6 @@ class Damaged(SrdaError):
 
 class Untaught(SrdaError):
     pass
-
-
-def file_name(version: int, kind: str, suffix: str, data: bytes) -> str:
-    """A data file's name holds the version that brought it and its checksum."""
-    return f"{version:012d}-{kind}-{_checksum(data)}.{suffix}"
 
 
 class Store:
@@ -88,26 +83,31 @@ class Store:
         if last is None or last[0] != data:
             last = self._parsed[kind] = data, kind.from_bytes(data)
         if last[1] is None:
-            raise Damaged(self._advice(name, "damaged"))
+            raise self.damaged(name)
         return last[1]
 
     def file(self, name: str) -> bytes:
-        match = _FILE.fullmatch(name)
+        match = FILE.fullmatch(name)
         if not match:
             raise SrdaError(f"a manifest in {self.location} names the foreign file {name!r}")
         data = self._bytes(f"files/{name}")
-        if _checksum(data) != match[2]:
-            raise Damaged(self._advice(f"files/{name}", "damaged"))
+        if checksum(data) != match["checksum"]:
+            raise self.damaged(f"files/{name}")
         return data
+
+    def part(self, name: str, start: int, end: int) -> bytes:
+        """Some of a data file's bytes, which the caller must verify."""
+        with self._reading(path := path_of(name)):
+            return self.file_system.read_part(path, start, end)
 
     def stage(self, files: Mapping[str, bytes]) -> None:
         """Write data files, which mean nothing until a manifest names them."""
         with self._writing():
-            self.file_system.write({f"files/{name}": data for name, data in files.items()})
+            self.file_system.write({path_of(name): data for name, data in files.items()})
 
-    def staged(self, version: int, kind: str, data: bytes) -> str:
-        """Write one file of statistics, and give its name."""
-        self.stage({(name := file_name(version, kind, "safetensors", data)): data})
+    def staged(self, version: int, kind: str, data: bytes, suffix: str = "safetensors") -> str:
+        """Write one data file, and give its name."""
+        self.stage({(name := file_name(version, kind, suffix, data)): data})
         return name
 
     def commit(
@@ -165,6 +165,9 @@ class Store:
     def save_checkpoint(self, role: str, checkpoint: Checkpoint) -> None:
         self.file_system.put(f"marks/{role}.jsonl", checkpoint.to_bytes(), replace=True)
 
+    def damaged(self, path: str) -> Damaged:
+        return Damaged(self._advice(path, "damaged"))
+
     def overtaken(self) -> SrdaError:
         return SrdaError(f"another job has written to {self.location}; run only one")
 
@@ -207,23 +210,38 @@ class Store:
             with suppress(OSError):  # a disk too full for this is too full for a pin
                 self.file_system.put(f"collecting/{notices[-1]}", b"", replace=True)
         kept = {oldest, *also, *self.settings().pins}.intersection(versions)
-        needed = set().union(*(self.manifest(version).files() for version in kept))
+        manifests = {version: self.manifest(version) for version in kept}
         for version in versions:
             if version < oldest and version not in kept:
                 self.file_system.delete(numbered("snapshots", version))
-        for name in self.file_system.list("files"):
-            # A file that one snapshot drops is used by no later one, since a rollback collects.
-            if (match := _FILE.fullmatch(name)) and int(match[1]) <= oldest and name not in needed:
-                self.file_system.delete(f"files/{name}")
+        # A file that one snapshot drops is used by no later one, since a rollback collects.
+        self._delete(self._data_files(manifests[oldest])[0], manifests.values())
         for name in notices:
             self.file_system.delete(f"collecting/{name}")
 
     def delete_unpublished(self) -> None:
         """What a writer that failed has left. Only for the model's one writer to call."""
-        newest = self.versions()[-1]
-        for name in self.file_system.list("files"):
-            if (match := _FILE.fullmatch(name)) and int(match[1]) > newest:
-                self.file_system.delete(f"files/{name}")
+        # After a rewind, a pinned snapshot has packs of chunks that seem yet to come.
+        pinned = map(self.manifest, set(self.settings().pins).intersection(self.versions()))
+        self._delete(self._data_files(self.manifest())[1], pinned)
+
+    def _data_files(self, manifest: Manifest) -> tuple[list[str], list[str]]:
+        """The names of those written for this snapshot or before it, and of those written since."""
+        before: list[str] = []
+        since: list[str] = []
+        for folder, pattern in (("files", FILE), ("pictures", PACK)):
+            for match in filter(None, map(pattern.fullmatch, self.file_system.list(folder))):
+                chunk = int(match.groupdict().get("chunk", 0))
+                later = int(match["version"]) > manifest.version or chunk > manifest.chunk
+                (since if later else before).append(match.string)
+        return before, since
+
+    def _delete(self, names: list[str], kept: Iterable[Manifest]) -> None:
+        """Those of the data files that none of the kept snapshots needs."""
+        needed = set[str]().union(*(manifest.files_and_packs() for manifest in kept))
+        for name in names:
+            if name not in needed:
+                self.file_system.delete(path_of(name))
 
     @contextmanager
     def _writing(self) -> Iterator[None]:
@@ -243,8 +261,13 @@ class Store:
             ) from error
 
     def _bytes(self, name: str) -> bytes:
-        try:
+        with self._reading(name):
             return self.file_system.read(name)
+
+    @contextmanager
+    def _reading(self, name: str) -> Iterator[None]:
+        try:
+            yield
         except FileNotFoundError:
             raise Missing(self._advice(name, "missing")) from None
 
@@ -264,19 +287,12 @@ def is_full(error: OSError) -> bool:
 
 
 def _reserve(manifest: Manifest) -> int:
-    """Bytes enough to forget a class: a few matrices, two manifests and part of the ledger."""
+    """Bytes enough to forget a class: a few matrices, two manifests and some files to rewrite."""
     width, ledger = manifest.backbone.width, manifest.ledger_rows
     if not ledger:
         return 0
-    rewritten = min(
-        sum(each.size or 3 * width * each.rows for each in manifest.segments), 3 * REWRITE_BYTES
-    )
-    return 12 * width**2 + 1000 * len(manifest.classes) + rewritten + 2**17
-
-
-def numbered(folder: str, version: int) -> str:
-    return f"{folder}/{version:012d}.jsonl"
-
-
-def _checksum(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()[:32]
+    segments = sum(each.size or 3 * width * each.rows for each in manifest.segments)
+    # The ledger is rewritten first and the pictures after it, so the same room serves both.
+    rewritten = min(max(segments, sum(pack.size for pack in manifest.packs)), 3 * REWRITE_BYTES)
+    matrices = 4 * width**2 + 2 * largest_class_file(width)
+    return matrices + 1000 * len(manifest.classes) + rewritten + 2**17

@@ -1,14 +1,16 @@
 """The ledger's rows, as Arrow tables."""
 
+import json
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from safetensors import numpy as safetensors
 
 from srda.stats.moments import Moments
-from srda.stats.rows import Array, Rows, groups
+from srda.stats.rows import Array, Rows, group_keys, groups
 from srda.stats.welford import Centre
 from srda.store.claims import CLAIM, Claim
 from srda.store.format_1 import upgraded_segment
@@ -26,6 +28,7 @@ class Row(NamedTuple):
     digest: bytes | None = None  # of the image
     source: str | None = None
     metadata: str | None = None  # a JSON object
+    box: str | None = None  # left,top,right,bottom: the part of its file that the image is
     dead_letter: bytes | None = None  # Avro, single-object encoding
     receipt: str | None = None  # a JSON object
     # The id's state. Null in a withdrawal.
@@ -80,7 +83,13 @@ def table_bytes(table: pa.Table) -> bytes:
 
 def table_from(data: bytes) -> pa.Table:
     table = pa.ipc.open_file(data).read_all()
-    return table if "claims" in table.column_names else upgraded_segment(table, LEDGER)
+    if "claims" not in table.column_names:
+        table = upgraded_segment(table)
+    if table.schema == LEDGER:
+        return table
+    # A column that was added since the segment was written is all null.
+    nulls = {field.name: pa.nulls(table.num_rows, field.type) for field in LEDGER}
+    return pa.table(nulls | dict(zip(table.column_names, table.columns, strict=True)), LEDGER)
 
 
 def blanked(table: pa.Table, erased: Array) -> pa.Table:
@@ -105,11 +114,17 @@ def fixed(column: pa.ChunkedArray, dtype: np.dtype) -> Array:
 def rows_of(table: pa.Table, width: int, half_life: float | None) -> Rows:
     """Of a table in which every row has a vector."""
     vectors = fixed(table["vector"], np.dtype((HALF, (width,))))
-    return (
-        Rows(vectors, table["time"].to_numpy() / (half_life * 1e6))
-        if half_life
-        else Rows.of(vectors)
-    )
+    times = table["time"].to_numpy() / (half_life * 1e6) if half_life else np.zeros(len(vectors))
+    return Rows(vectors, times, _groups(table["metadata"]))
+
+
+def _groups(metadata: pa.ChunkedArray) -> Array | None:
+    """The key of each row's `group`. Most models have none, and their metadata is not parsed."""
+    texts = metadata.filter(pc.match_substring(metadata, '"group"')).unique()
+    keys = group_keys(json.loads(text).get("group") for text in texts.to_pylist())
+    if keys is None:
+        return None
+    return np.r_[keys, np.uint64(0)][pc.index_in(metadata, texts).fill_null(-1).to_numpy()]
 
 
 def by_class(
@@ -119,7 +134,7 @@ def by_class(
     signs = signs_of(table)
     places = np.flatnonzero(signs)
     if len(places):
-        signed = table.select(["label", "vector", "time"])
+        signed = table.select(["label", "vector", "time", "metadata"])
         signed = signed if len(places) == len(signs) else signed.take(places)
         rows, labels = rows_of(signed, width, half_life), signed["label"].combine_chunks()
         coded = labels.dictionary_encode()
@@ -134,9 +149,9 @@ def split(rows: Rows, signs: Array) -> Signed:
     return Signed(rows[signs > 0], rows[signs < 0])
 
 
-def numbers_bytes(numbers: Array) -> bytes:
-    return safetensors.save({"rows": numbers})
+def numbers_bytes(numbers: Array, tensor: str = "rows") -> bytes:
+    return safetensors.save({tensor: numbers})
 
 
-def numbers_from(data: bytes) -> Array:
-    return safetensors.load(data)["rows"]
+def numbers_from(data: bytes, tensor: str = "rows") -> Array:
+    return safetensors.load(data)[tensor]

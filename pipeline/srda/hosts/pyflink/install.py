@@ -44,12 +44,13 @@ def environment() -> dict[str, str]:
     """For a Flink process, so that its Python is this one and imports what this does."""
     folder, logs = install(), cache_folder("logs/flink")
     home = folder / "pyflink"
+    programs = [str(Path(each).parent) for each in (sys.executable, find_java())]
     return {
         "FLINK_HOME": str(home),
         **{f"FLINK_{name.upper()}_DIR": str(home / name) for name in ("conf", "lib", "opt")},
         "FLINK_LOG_DIR": str(logs),
         "FLINK_PID_DIR": str(logs),
-        "PATH": os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()]),
+        "PATH": os.pathsep.join([*programs, *os.get_exec_path()]),
         "PYTHONPATH": os.pathsep.join([str(folder), *filter(None, sys.path)]),
     }
 
