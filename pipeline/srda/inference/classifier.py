@@ -18,6 +18,7 @@ from srda.inference.head_cache import HeadCache, Ready, factoring
 from srda.inference.neighbours import Neighbours, require_count
 from srda.scoring.rerank import Device
 from srda.stats.rows import Array
+from srda.store.backbone_files import backbone_files
 from srda.store.store import LATEST, Location, Missing, Store, Untaught
 from srda_producers.pictures import ImageLike, file_bytes
 from srda_producers.sources import Entry, source_of
@@ -55,9 +56,9 @@ class Classifier:
             raise SrdaError(f"alpha must be between 0 and 1, not {alpha}")
         self.alpha = alpha
         self.store = Store(model)
-        self.embedder = Embedder(
-            matching(self.store.manifest(snapshot).backbone, backbone), threads
-        )
+        manifest = self.store.manifest(snapshot)
+        files = backbone_files(self.store, manifest)
+        self.embedder = Embedder(matching(manifest.backbone, backbone), threads, files)
         self.on_swap: Callable[[Ready, Ready], None] | None = None
         self.problem: str | None = None  # why a live head cannot follow the model just now
         self.broken = False  # and that the cause is in srda, not in the store
