@@ -5,13 +5,17 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-FILES = "A class folder, zip or tar archive, CSV manifest, Parquet file or torchvision:// URL."
+FILES = (
+    "A folder, zip or tar archive, table (CSV, .xlsx, JSON Lines, Parquet), COCO, VOC or "
+    "Label Studio file, video, or torchvision:// URL."
+)
 
 Source = Annotated[str, Argument(help=FILES)]
 Model = Annotated[str, Option(metavar="DIR", help="The model's folder, or s3://BUCKET/PATH.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Label = Annotated[str | None, Option(help="One label for every image in the source.")]
-LabelColumn = Annotated[str | None, Option(help="The labels' column in a CSV or Parquet file.")]
+LabelColumn = Annotated[str | None, Option(metavar="NAME", help="A table's column of labels.")]
+Watch = Annotated[bool, Option("--watch", help="Follow a folder, and take each new file.")]
 KafkaConfig = Annotated[
     Path | None,
     Option(metavar="FILE", help="TLS, SASL and schema settings. Default: $SRDA_KAFKA_CONFIG."),
@@ -40,8 +44,8 @@ NewBackbone = Annotated[
     Option(
         "--backbone",
         metavar="NAME",
-        help="A timm model, [NAME@]WEIGHTS.safetensors or external:NAME:WIDTH; add +int8 to "
-        "quantise. Default: the model's own, else resnet18.tv_in1k.",
+        help="A preset (fast, accurate, paper), a timm model, [NAME@]WEIGHTS.safetensors or "
+        "external:NAME:WIDTH. Default: the model's own, else fast.",
     ),
 ]
 

@@ -1,10 +1,11 @@
-"""Read a folder, archive, manifest or data set."""
+"""Read a folder, archive, manifest or data set, or follow a folder or a camera."""
 
 import time
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Generator, Iterator
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -15,14 +16,19 @@ from srda.stream.chunks import Item, Position
 from srda.stream.source import FETCH_IMAGES, Basket, Read, Source
 from srda_producers.sources import Entry, open_source
 from srda_producers.sources.entry import refused
-from srda_schemas import Box, LabelledImage, now
+from srda_producers.sources.live import is_live, live_entries
+from srda_schemas import Box, DeadLetter, LabelledImage, SrdaError, now
 
 Name = tuple[str, str | None, str | None, Box | None]  # an entry's source, label, id and box
 Reference = tuple[Name | None, Item]  # with a name, the item's image is yet to be read
 
+_ONE_PROCESS = "a watched folder or a stream is read by one process; use --runner direct"
 
-def open_files(source: Any, model: str, **options: Any) -> Source:
-    """Whatever `open_source` reads, as a job's source."""
+
+def open_files(source: Any, model: str, *, watch: bool = False, **options: Any) -> Source:
+    """Whatever `open_source` reads or `live_entries` follows, as a job's source."""
+    if is_live(source, watch, options.get("fps")):
+        return LiveSource(live_entries(source, **options), Store(model))
     return FileSource(open_source(source, **options), Store(model))
 
 
@@ -34,12 +40,10 @@ class FileSource(Source):
         self.entries = sorted(entries, key=lambda entry: entry.label or "", reverse=True)
         self.labels: dict[str, str | None] = {}  # of the files read so far, by id
         self.unreadable: set[str] = set()  # the sources of the others
-        self._store, self._timestamp = store, now()
-        self._known = np.empty(0, dtype="V16")
+        self._known, self._timestamp = _Known(store), now()
 
     def start(self, checkpoint: Checkpoint) -> Position:
-        store = self._store
-        self._known = store.read(lambda manifest: _known_files(Snapshot(store, manifest)))
+        self._known.load()
         return Position({0: 0}, {0: len(self.entries)})
 
     def read(self, position: Position, images: int) -> Read:
@@ -83,13 +87,62 @@ class FileSource(Source):
             self.unreadable.add(record.source)
             return Item(record)
         outvoted = self.labels.setdefault(record.identity, record.label) != record.label
-        item = Item(record, from_file=True, outvoted=outvoted)
-        # Learning a folder again costs only its new images: the rest skip the backbone.
-        if entry.id is None and len(self._known) and (digest := record.digest):
-            at = np.searchsorted(self._known, np.void(digest))
-            if at < len(self._known) and bytes(self._known[at]) == digest:
-                return item._replace(record=replace(record, image=None), digest=digest)
-        return item
+        return self._known.item(entry, record)._replace(outvoted=outvoted)
+
+
+class LiveSource(Source):
+    """It keeps no offsets: each run reads all that is there, and an image counts once."""
+
+    bounded = False
+
+    def __init__(self, batches: Generator[list[Entry]], store: Store) -> None:
+        self._batches, self._known = batches, _Known(store)
+        self._waiting: deque[Entry] = deque()
+
+    def start(self, checkpoint: Checkpoint) -> Position:
+        self._known.load()
+        return Position({0: 0}, {0: 0})
+
+    def read(self, position: Position, images: int) -> Read:
+        if not self._waiting:
+            batch = next(self._batches, None)
+            self.bounded = batch is None  # a stream may end
+            self._waiting += batch or ()
+        basket = Basket(images)
+        while self._waiting and not basket.full:
+            entry = self._waiting.popleft()
+            basket.add(self._known.item(entry, entry.record(now())))
+        at = position.offsets[0] + len(basket.items)
+        return Read(basket.items, Position({0: at}, {0: at + len(self._waiting)}))
+
+    def assign(self, position: Position, images: int) -> NoReturn:
+        raise SrdaError(_ONE_PROCESS)
+
+    def fetch(self, assignment: Any, position: Position) -> NoReturn:
+        raise SrdaError(_ONE_PROCESS)
+
+    def close(self) -> None:
+        self._batches.close()
+
+
+class _Known:
+    """Learning a folder again costs only its new images: the rest skip the backbone."""
+
+    def __init__(self, store: Store) -> None:
+        self._store, self._digests = store, np.empty(0, dtype="V16")
+
+    def load(self) -> None:
+        store = self._store
+        self._digests = store.read(lambda manifest: _known_files(Snapshot(store, manifest)))
+
+    def item(self, entry: Entry, record: LabelledImage | DeadLetter) -> Item:
+        if isinstance(record, DeadLetter):
+            return Item(record)
+        if entry.id is None and len(self._digests) and (digest := record.digest):
+            at = np.searchsorted(self._digests, np.void(digest))
+            if at < len(self._digests) and bytes(self._digests[at]) == digest:
+                return Item(replace(record, image=None), digest=digest, from_file=True)
+        return Item(record, from_file=True)
 
 
 def _name(entry: Entry) -> Name:

@@ -1,84 +1,114 @@
-"""List the images of a folder, an archive, a CSV manifest, Parquet files or a data set."""
+"""List the images of a folder, an archive, a label file, a video or a Python value."""
 
 import os
 import random
-from functools import partial
+import unicodedata
 from pathlib import Path
 from typing import Any
 
-from srda_producers.pictures import file_bytes
-from srda_producers.sources.csv_manifest import csv_entries
-from srda_producers.sources.datasets import SCHEME, dataset_entries, named_dataset
-from srda_producers.sources.entry import Entry, source_of
-from srda_producers.sources.layout import label_by_folder
-from srda_producers.sources.trees import folder_tree, tar_tree, zip_tree
-from srda_schemas import SrdaError, clean_label
+from srda_producers.sources.cells import label_of
+from srda_producers.sources.contents import Contents
+from srda_producers.sources.entry import Entry, file_entry, refused, shown_url, source_of
+from srda_producers.sources.kinds import (
+    COMPRESSED,
+    LABEL_FILES,
+    WHAT_IS_READ,
+    described,
+    head_of,
+    kind_of,
+)
+from srda_producers.sources.label_files import (
+    entries_of,
+    finder_for,
+    read_mentions,
+    report_unannotated,
+)
+from srda_producers.sources.labelling import tree_entries
+from srda_producers.sources.options import Options, log
+from srda_producers.sources.splits import Splits
+from srda_producers.sources.trees import archive_tree, folder_tree
+from srda_producers.sources.values import SCHEME, named_dataset, value_entries
+from srda_producers.sources.video import video_entries
+from srda_schemas import DeadLetter, SrdaError
 
-__all__ = ["Entry", "open_source", "source_of"]
-
-_TAR = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
+__all__ = ["Entry", "label_of", "open_source", "source_of"]
 
 
 def open_source(
-    source: Any,
-    *,
-    label: str | None = None,
-    label_column: str | None = None,
-    labelled: bool = True,
-    shuffle: bool = False,
+    source: Any, *, shuffle: bool = False, ordered: bool = False, **keywords: Any
 ) -> list[Entry]:
-    """The entries of a path, a torchvision:// URL, a data set object or a list of entries.
+    """The entries of a path, a torchvision:// URL, a table, or a list of images or pairs.
 
-    They come class by class, or shuffled the same way every time. `label` gives them all one
-    label. With `labelled=False` they need none and keep the source's own order.
+    They come class by class, or shuffled the same way every time, or `ordered` as in the source.
+    With `labelled=False` they need no labels, and keep that order. `Options` has the rest.
     """
-    entries = _entries(source, label_column, labelled and label is None)
+    options = Options(**keywords)
+    splits, is_path = Splits(options), isinstance(source, str | os.PathLike)
+    name = shown_url(os.fspath(source)) if is_path else f"the {type(source).__name__}"
+    entries = _entries(source, splits, options)
     if not entries:
-        raise SrdaError(f"found no images in {source}")
-    if label is not None:
-        label = clean_label(label)
-        for entry in entries:
-            entry.label = label
-    if labelled:
+        raise SrdaError(f"found no images in {name}")
+    splits.finish(name)
+    options.apply(entries)
+    if options.labelled:
         if not any(entry.label for entry in entries):
+            first = entries[0].request()
+            cause = f" ({first})" if isinstance(first, DeadLetter) else ""
             raise SrdaError(
-                f"no image in {source} has a label; put each class in a folder of its own, "
+                f"no image in {name} has a label{cause}; give each image one, "
                 "or name one class for all with --label"
             )
+        _warn_of_twins({entry.label for entry in entries if entry.label})
+    if options.labelled and not ordered:
         entries.sort(key=lambda entry: entry.label or "")
     if shuffle:
         random.Random(0).shuffle(entries)
     return entries
 
 
-def _entries(source: Any, label_column: str | None, labelled: bool) -> list[Entry]:
-    if isinstance(source, list) and all(isinstance(each, Entry) for each in source):
-        return list(source)
+def _entries(source: Any, splits: Splits, options: Options) -> list[Entry]:
     if not isinstance(source, str | os.PathLike):
-        return dataset_entries(source)
+        return value_entries(source, splits, options)
     if str(source).startswith(SCHEME):
-        return dataset_entries(named_dataset(str(source)))
+        return value_entries(named_dataset(str(source)), splits, options)
     path = Path(source)
-    name = path.name.lower()
+    if "://" in str(source):
+        raise SrdaError(
+            f"{shown_url(str(source))} is a URL, and srda does not download files; give a path. "
+            "`learn`, `produce` and `predict` follow a video stream if you add --fps"
+        )
     if not path.exists():
         raise SrdaError(f"{source} does not exist")
+    name = str(path)
     if path.is_dir():
-        tree = folder_tree(path)
-    elif name.endswith(".zip"):
-        tree = zip_tree(path)
-    elif name.endswith(_TAR):
-        tree = tar_tree(path)
-    elif name.endswith((".csv", ".tsv")):
-        return csv_entries(path, label_column, labelled=labelled)
-    else:
-        tree = [((path.name,), Entry(str(path), partial(file_bytes, path)))]
-    tree.sort(key=lambda item: item[0])
-    shards = [Path(entry.source) for _, entry in tree if entry.source.endswith(".parquet")]
-    # A stray table beside many images does not make a folder a Parquet data set.
-    if shards and shards[0].exists() and len(tree) - len(shards) <= 2:
-        from srda_producers.sources.parquet import parquet_entries  # slow to import
+        return tree_entries(Contents(name, folder_tree(path), archive=False), splits, options)
+    kind = kind_of(path.name, head_of(path))
+    if kind in ("zip", "tar", "tgz", *COMPRESSED):
+        contents = Contents(name, archive_tree(path, kind, options), archive=True)
+        return tree_entries(contents, splits, options)
+    if kind in LABEL_FILES:
+        mentions = read_mentions(name, kind, path.read_bytes, options)
+        if options.needs_labels:
+            report_unannotated([each.place for each in mentions if each.background])
+        splits.of_files(name, [path.name])
+        return entries_of(name, mentions, finder_for(str(path.parent), options), splits, options)
+    if kind == "video":
+        return video_entries(name, options)
+    if kind == "image":
+        return [file_entry(path)]
+    reason = f"{described(kind)}; {WHAT_IS_READ}"
+    if options.labelled:
+        raise SrdaError(f"{path} is {reason}")
+    return [Entry(name, refused(f"it is {reason}"))]  # the other files given are still classified
 
-        return parquet_entries(shards, label_column, labelled=labelled)
-    if labelled:
-        label_by_folder(str(source), tree, archive=not path.is_dir())
-    return [entry for _, entry in tree]
+
+def _warn_of_twins(labels: set[str]) -> None:
+    """Cat and cat are usually a slip, but they may be meant, as in an alphabet."""
+    first: dict[str, str] = {}
+    for label in sorted({unicodedata.normalize("NFC", each).strip() for each in labels}):
+        key = unicodedata.normalize("NFKC", label).casefold().rstrip(".")
+        if len(key) > 1 and (twin := first.setdefault(key, label)) != label:
+            log.warning(
+                "%r and %r are two classes, spelled nearly alike; `srda rename` joins them",
+                *(twin, label),
+            )

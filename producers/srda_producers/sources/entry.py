@@ -1,6 +1,7 @@
 """What every source is made of: entries whose bytes are read only when needed."""
 
 import os
+import re
 import tempfile
 import weakref
 from collections.abc import Callable
@@ -8,6 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import IO, Any, TypeVar
 
+from srda_producers.pictures import file_bytes
 from srda_schemas import BadRecord, Box, DeadLetter, ImageRequest, LabelledImage, content_id
 
 Kind = TypeVar("Kind", bound=ImageRequest)
@@ -18,6 +20,16 @@ def source_of(image: object) -> str:
     if not isinstance(image, str | os.PathLike):
         return ""
     return os.fsencode(image).decode(errors="backslashreplace")
+
+
+def shown_url(source: str) -> str:
+    """Without its password and its query, which may be secrets. A path stays as it is.
+
+    >>> shown_url("rtsp://admin:p@ss@camera:554/live?key=1")
+    'rtsp://camera:554/live'
+    """
+    scheme, slashes, rest = source.partition("://")
+    return scheme + slashes + re.split("[?#]", rest.rpartition("@")[2])[0]
 
 
 @dataclass(slots=True)
@@ -46,6 +58,14 @@ class Entry:
         except BadRecord as error:
             return DeadLetter(reason=str(error), source=source, id=self.id)
         return record
+
+
+# Files, each with its path below the root of their folder or archive, split at its slashes.
+Tree = list[tuple[tuple[str, ...], Entry]]
+
+
+def file_entry(path: str | os.PathLike[str]) -> Entry:
+    return Entry(os.fspath(path), partial(file_bytes, path))
 
 
 def refused(reason: object) -> Callable[[], bytes]:

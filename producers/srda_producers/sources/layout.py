@@ -1,55 +1,72 @@
-"""How a tree of files, on disk or in an archive, names its classes."""
+"""How the folders of a tree, on disk or in an archive, name its classes."""
 
-from collections.abc import Iterable
-from pathlib import PurePosixPath
+import re
+from urllib.parse import unquote
 
-from srda_producers.sources.entry import Entry
+from srda_producers.sources.cells import label_of
+from srda_producers.sources.columns import LABEL_COLUMNS, find_column
+from srda_producers.sources.entry import Tree
+from srda_producers.sources.splits import is_only_split
 from srda_schemas import SrdaError
 
-# A file's path below the root, split at its slashes.
-Tree = list[tuple[tuple[str, ...], Entry]]
-
-_CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin"}
-_SPLITS = {"train", "training", "test", "testing", "val", "valid", "validation"}
-_NOTES = {".txt", ".md", ".csv", ".json", ".pdf", ".html", ".xml", ".yaml", ".yml", ""}
-
-
-def is_clutter(name: str) -> bool:
-    return name.startswith(".") or name.lower() in _CLUTTER
+# Never a class, even beside other folders.
+_IMAGES = re.compile(r"(?i)(jpeg|all|raw|train|test|val)?[ _-]?(images|imgs)[ _-]?(part)?[ _-]?\d*")
+# No class when it is the only folder. Beside others, photos may be told from drawings.
+_CONTAINER = re.compile(
+    r"(?i)(image|img|photos?|pictures?|pics|frames|data|data[ _-]?set|raw|all|files|jpe?g|png"
+    r"|export|upload|obj_train_data|default)[ _-]?\d*"
+)
 
 
-def refuse_splits(root: str, names: Iterable[str]) -> None:
-    splits = sorted({name for name in names if name.lower() in _SPLITS})
-    if len(splits) > 1:
-        raise SrdaError(
-            f"{root} holds {' and '.join(splits)}, which are splits of a data set, not classes; "
-            "give one of them (unpacked, if this is an archive)"
-        )
+class NoClasses(SrdaError):
+    """The folders are not the classes, or there is no telling."""
 
 
-def label_by_folder(root: str, tree: Tree, *, archive: bool) -> None:
-    """Label each entry with its top folder. Files outside any class folder stay unlabelled."""
-    depth = 0
+def class_depth(root: str, tree: Tree, *, archive: bool) -> int:
+    """How many folders wrap the folders that are classes. `tree` holds only images."""
+    depth, where = 0, root
     while True:
-        folders = {parts[depth] for parts, _ in tree if len(parts) > depth + 1}
-        refuse_splits(root, folders)
-        if len(folders) != 1 or not _only_wraps(tree, depth):
-            break
-        if not archive:
-            (name,) = folders
-            raise SrdaError(
-                f"{root} holds only the folder {name}, whose images are all in subfolders; "
-                f"if those are the classes give {root}/{name}, and if it is one class add --label"
+        folders = sorted({parts[depth] for parts, _ in tree if len(parts) > depth + 1})
+        if folders:  # by a file's own path, since that in the tree lacks the split's folder
+            parts, entry = next(item for item in tree if len(item[0]) > depth + 1)
+            where = entry.source.rsplit("/", len(parts) - depth)[0]
+        if len(folders) != 1:
+            if name := next(filter(_IMAGES.fullmatch, folders), None):
+                other = next(each for each in folders if each != name)
+                raise NoClasses(
+                    f"{where}/{name} and {where}/{other} are parts of a data set, not classes; "
+                    "give the folder whose subfolders are the classes"
+                )
+            return depth
+        (name,) = folders
+        direct = sum(len(parts) == depth + 2 for parts, _ in tree)
+        deeper = [parts[:-1] for parts, _ in tree if len(parts) > depth + 2]
+        generic = _IMAGES.fullmatch(name) or _CONTAINER.fullmatch(name) or is_only_split(name)
+        if generic and not deeper:
+            raise NoClasses(
+                f"the images are all in {where}/{name}, which names no class; put each class in a "
+                "folder of its own, give a label file, or name one class for all with --label"
+            )
+        if not generic and (not deeper or (direct and len(set(deeper)) == 1)):
+            return depth
+        # An archive is usually of a whole folder, in which a preview may lie beside the classes.
+        if not (generic or where.endswith(f"/{name}") or archive) or direct >= len(deeper):
+            raise NoClasses(
+                f"{where} holds only the folder {name}, which has images in subfolders; "
+                f"if those are the classes give {where}/{name}, and if it is one class add --label"
             )
         depth += 1
-    for parts, entry in tree:
-        if len(parts) > depth + 1:
-            entry.label = parts[depth]
 
 
-def _only_wraps(tree: Tree, depth: int) -> bool:
-    """Whether the one folder at `depth` holds subfolders and, beside them, notes at most."""
-    direct = (parts[-1] for parts, _ in tree if len(parts) == depth + 2)
-    return any(len(parts) > depth + 2 for parts, _ in tree) and all(
-        PurePosixPath(name).suffix.lower() in _NOTES for name in direct
-    )
+def folder_label(parts: tuple[str, ...], depth: int) -> str | None:
+    """None for a file outside any class folder.
+
+    >>> folder_label(("cat", "1.jpg"), 0), folder_label(("label=1.0", "1.jpg"), 0)
+    ('cat', '1')
+    """
+    if len(parts) <= depth + 1:
+        return None
+    column, equals, value = parts[depth].partition("=")  # as Spark partitions files
+    if equals and find_column([column], LABEL_COLUMNS):
+        return label_of(unquote(value))
+    return parts[depth]

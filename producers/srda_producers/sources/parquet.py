@@ -1,66 +1,72 @@
-"""Parquet files as Hugging Face's image data sets store them."""
+"""Parquet tables, as Hugging Face, pandas and Spark write them."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from srda_producers.pictures import file_bytes
-from srda_producers.sources.columns import LABEL_COLUMNS, find_column
-from srda_producers.sources.entry import Entry, refused
-from srda_producers.sources.layout import refuse_splits
+from srda_producers.sources.columns import IMAGE_COLUMNS
+from srda_producers.sources.mentions import Mention
+from srda_producers.sources.options import Options
+from srda_producers.sources.rows import required_columns, row_mentions
 from srda_producers.sources.spool import ENTRY_BYTES, Spool
 from srda_schemas import SrdaError
 
-IMAGE_COLUMNS = ("image", "img")
+_IMAGE_COLUMNS = ("image", "img", "content", "jpg", "png", "image_bytes", "bytes", *IMAGE_COLUMNS)
 _BATCH_BYTES = 2**25
 
 
-def parquet_entries(paths: list[Path], label_column: str | None, *, labelled: bool) -> list[Entry]:
-    splits = (name for path in paths for name in (path.stem.split("-")[0], path.parent.name))
-    if len(paths) > 1:
-        refuse_splits(str(paths[0].parent), splits)
+def parquet_mentions(paths: list[Path], options: Options) -> list[Mention]:
     spool = Spool(paths)
-    entries: list[Entry] = []
+    mentions: list[Mention] = []
     for path in paths:
         try:
-            entries += _entries(path, spool, label_column, labelled)
-        except pa.ArrowException as error:
-            raise SrdaError(f"cannot read {path} as Parquet: {error}") from error
-    return entries
+            mentions += _mentions(path, spool, options)
+        except (pa.ArrowException, OSError) as error:
+            raise SrdaError(
+                f"cannot read {path} as Parquet; if it is cut short, download it again: {error}"
+            ) from error
+    return mentions
 
 
-def _entries(path: Path, spool: Spool, label_column: str | None, labelled: bool) -> Iterator[Entry]:
+def _mentions(path: Path, spool: Spool, options: Options) -> Iterator[Mention]:
+    """Only the image, its label, its boxes, its group and its split are read."""
     file = pq.ParquetFile(path, buffer_size=2**20, pre_buffer=False)
     schema = file.schema_arrow
-    image = find_column(schema.names, IMAGE_COLUMNS)
-    label = find_column(schema.names, (label_column,) if label_column else LABEL_COLUMNS)
-    if not image or (labelled and not label):
-        raise SrdaError(
-            f"{path} needs an image column and a label column, and has {', '.join(schema.names)}; "
-            "--label-column names the label's"
-        )
-    if label and pa.types.is_nested(schema.field(label).type):
-        raise SrdaError(f"column {label} of {path} holds several labels an image; it must hold one")
+    # A partitioned table keeps some columns only in its folders' names, as in label=cat.
+    folders = (part.partition("=") for part in path.absolute().parent.parts if "=" in part)
+    partition = {unquote(key): unquote(value) for key, _, value in folders}
+    header = [*schema.names, *partition]
+    columns = required_columns(str(path), header, options, _IMAGE_COLUMNS)._replace(id=None)
+    stored = [name for name in schema.names if name in columns.used or name == columns.split]
+    partition = {name: value for name, value in partition.items() if name not in schema.names}
     about = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
-    names = about.get("info", {}).get("features", {}).get(label, {}).get("names")
-    for number, row in enumerate(_rows(file, [image, label] if label else [image], spool)):
-        cell = row[image]
-        data = (cell.get("bytes") or cell.get("path")) if isinstance(cell, dict) else cell
-        if isinstance(data, bytes):
-            read = spool.add(len(data), partial(bytes, data))
-        elif isinstance(data, str):
-            spool.kept.spend(len(data))
-            read = partial(file_bytes, path.parent / data)
-        else:
-            read = refused("it holds no image")
-        name = _label(row[label], names) if label else None
-        spool.kept.spend(len(name or ""))
-        yield Entry(f"{path} row {number}", read, name)
+    features = about.get("info", {}).get("features", {})
+    names = _class_names(features.get(columns.label or columns.objects))
+
+    def hold(data: bytes) -> Callable[[], bytes]:
+        return spool.add(len(data), partial(bytes, data))
+
+    for number, row in enumerate(_rows(file, stored, spool)):
+        for each in row_mentions(f"{path} row {number}", partition | row, columns, hold):
+            each.name_label(names)
+            texts = (*each.names, each.label or "", *each.metadata.values())
+            spool.kept.spend(sum(map(len, texts)) + (ENTRY_BYTES if each.box else 0))
+            yield each
+
+
+def _class_names(feature: Any) -> list[str] | None:
+    """Those by which Hugging Face numbers a column's labels, however deep it has put them."""
+    if isinstance(feature, dict) and isinstance(feature.get("names"), list):
+        return feature["names"]
+    inner = feature.values() if isinstance(feature, dict) else feature
+    nested = isinstance(feature, dict | list)
+    return next(filter(None, map(_class_names, inner)), None) if nested else None
 
 
 def _rows(file: pq.ParquetFile, columns: list[str], spool: Spool) -> Iterator[dict[str, Any]]:
@@ -78,11 +84,3 @@ def _rows(file: pq.ParquetFile, columns: list[str], spool: Spool) -> Iterator[di
         rows = min(max(_BATCH_BYTES // max(size, 1), 1), 64)
         for batch in file.iter_batches(rows, [at], columns, use_threads=False):
             yield from batch.to_pylist()
-
-
-def _label(value: object, names: list[str] | None) -> str | None:
-    if isinstance(value, float):  # pandas stores integers as floats when some are missing
-        value = int(value) if value.is_integer() else None if value != value else value
-    if names and isinstance(value, int):
-        return names[value] if 0 <= value < len(names) else None  # -1 means unlabelled
-    return None if value is None else str(value)

@@ -13,14 +13,10 @@ from typing import IO, Any, cast
 from srda_producers.pictures import check_size
 from srda_producers.sources.entry import Slices, refused
 from srda_producers.sources.spool import Spool
-from srda_schemas import BadRecord
+from srda_schemas import BadRecord, SrdaError
 
 MAX_HEADER_BYTES = 2**20  # a member's name and attributes
-_OPENERS: dict[bytes, Callable[..., Any]] = {
-    b"\x1f\x8b\x08": gzip.open,
-    b"BZh": bz2.open,
-    b"\xfd7z": lzma.open,
-}
+_OPENERS: dict[str, Callable[..., Any]] = {"gz": gzip.open, "bz2": bz2.open, "xz": lzma.open}
 
 
 class _Metered:
@@ -28,24 +24,27 @@ class _Metered:
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file, self.allowed = file, MAX_HEADER_BYTES
+        self.last = b""  # what the latest read gave
         self.seek, self.tell, self.seekable = file.seek, file.tell, file.seekable
 
     def read(self, size: int) -> bytes:
         if not 0 <= size <= self.allowed:
             raise tarfile.ReadError(f"a header is past the limit of {MAX_HEADER_BYTES >> 20} MiB")
         self.allowed -= size
-        return self._file.read(size)
+        self.last = self._file.read(size)
+        return self.last
 
 
-def tar_members(path: Path) -> Iterator[tuple[str, Callable[[], bytes]]]:
+def tar_members(path: Path, kind: str) -> Iterator[tuple[bytes, Callable[[], bytes]]]:
+    """`kind` is that of the file, which may be its compression."""
     readers: dict[str, Callable[[], bytes]] = {}
     links: dict[str, str] = {}
     slices = Slices(path.open("rb"))
-    opener = None if path.suffix.lower() == ".tar" else _OPENERS.get(slices.reader(0, 3)())
+    opener = _OPENERS.get(kind)
     spool = Spool([path]) if opener else None
     with (opener or open)(path, "rb") as file:
         metered = _Metered(file)
-        with tarfile.TarFile(fileobj=cast(IO[bytes], metered)) as archive:
+        with _opened(path, metered) as archive:
 
             def unpack(info: tarfile.TarInfo) -> bytes:
                 metered.allowed = info.size
@@ -65,9 +64,25 @@ def tar_members(path: Path) -> Iterator[tuple[str, Callable[[], bytes]]]:
                 elif spool:  # tarfile unpacks a member of an unknown type to pass over it
                     spool.unpacked.spend(max(info.size, 0))
                 metered.allowed = MAX_HEADER_BYTES
-    yield from readers.items()
+        # tarfile takes a missing or damaged header for the end. Reading on also has a compressed
+        # file's checksum tested.
+        if metered.last != bytes(tarfile.BLOCKSIZE):
+            raise tarfile.ReadError("it stops before its end marker")
+        if file.read(MAX_HEADER_BYTES).strip(b"\0"):
+            raise tarfile.ReadError("more follows its end marker")
     for name, target in links.items():
-        yield name, readers.get(target, refused("it links to no file in the archive"))
+        readers[name] = readers.get(target, refused("it links to no file in the archive"))
+    for name, read in readers.items():
+        yield name.encode(errors="surrogateescape"), read
+
+
+def _opened(path: Path, file: _Metered) -> tarfile.TarFile:
+    try:
+        return tarfile.TarFile(fileobj=cast(IO[bytes], file), encoding="utf-8")
+    except tarfile.ReadError as error:
+        if file.tell() > tarfile.BLOCKSIZE or {".tar", ".tgz"} & set(path.suffixes):
+            raise
+        raise SrdaError(f"{path} is compressed, but no tar archive; unpack it first") from error
 
 
 def _in_place(slices: Slices, info: tarfile.TarInfo) -> Callable[[], bytes]:

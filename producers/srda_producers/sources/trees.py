@@ -1,57 +1,109 @@
 """List the files of a folder, a zip archive or a tar archive. Nothing is extracted by name."""
 
+import codecs
 import os
 import tarfile
-from collections.abc import Callable, Iterable
-from functools import partial
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
-from srda_producers.pictures import file_bytes
-from srda_producers.sources.entry import Entry
-from srda_producers.sources.layout import Tree, is_clutter
+from srda_producers.sources.entry import Entry, Tree, file_entry
+from srda_producers.sources.options import Options
 from srda_producers.sources.tars import tar_members
 from srda_producers.sources.zips import DAMAGE, zip_members
 from srda_schemas import SrdaError
 
-Member = tuple[str, Callable[[], bytes]]
+_CLUTTER = {
+    *("__macosx", "thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r", "@eadir", "@recycle"),
+    *("$recycle.bin", "#recycle", "#snapshot", "system volume information", "lost+found"),
+    *("__pycache__", "_temporary", "_delta_log", "_spark_metadata", "pax_global_header"),
+}
+# Thumbnails of videos, and files that are still being copied.
+_CLUTTER_ENDINGS = (".thm", ".tmp", ".part", ".partial", ".filepart", ".crdownload", "~")
+_CODE_PAGES = {
+    "cp932": "Japanese",
+    "gbk": "Chinese",
+    "cp949": "Korean",
+    "cp866": "Russian",
+    "cp850": "Western",
+}
+
+
+def is_clutter(name: str) -> bool:
+    name = name.lower()
+    return name.startswith((".", "~$")) or name in _CLUTTER or name.endswith(_CLUTTER_ENDINGS)
+
+
+def walk(
+    folder: str,
+    *,
+    skip_locked: bool = False,
+    parts: tuple[str, ...] = (),
+    above: frozenset[str] = frozenset(),
+) -> Iterator[tuple[tuple[str, ...], str]]:
+    """Each file below a folder: its path from there, split at the slashes, and its whole path."""
+    real = os.path.realpath(folder)
+    if real in above:  # a link back up the tree
+        return
+    # A folder may be deleted while it is read.
+    with suppress(OSError if skip_locked else FileNotFoundError), os.scandir(folder) as children:
+        for child in children:
+            if is_clutter(child.name):
+                continue
+            below = (*parts, child.name)
+            if child.is_dir():
+                yield from walk(
+                    child.path, skip_locked=skip_locked, parts=below, above=above | {real}
+                )
+            else:
+                yield below, child.path
 
 
 def folder_tree(root: Path) -> Tree:
-    def walk(folder: str, parts: tuple[str, ...], above: frozenset[str]) -> Tree:
-        real = os.path.realpath(folder)
-        if real in above:  # a link back up the tree
-            return []
-        tree: Tree = []
-        with os.scandir(folder) as children:
-            for child in children:
-                if is_clutter(child.name):
-                    continue
-                below = (*parts, child.name)
-                if child.is_dir():
-                    tree += walk(child.path, below, above | {real})
-                else:
-                    tree.append((below, Entry(child.path, partial(file_bytes, child.path))))
-        return tree
-
-    return walk(str(root), (), frozenset())
+    return [(parts, file_entry(path)) for parts, path in walk(str(root))]
 
 
-def zip_tree(path: Path) -> Tree:
-    return _archive_tree(path, zip_members(path))
-
-
-def tar_tree(path: Path) -> Tree:
-    return _archive_tree(path, tar_members(path))
-
-
-def _archive_tree(path: Path, members: Iterable[Member]) -> Tree:
-    tree: Tree = []
+def archive_tree(path: Path, kind: str, options: Options) -> Tree:
+    members: list[tuple[str | bytes, Callable[[], bytes]]]
     try:
-        for name, read in members:
-            pieces = name.replace("\\", "/").split("/")
-            parts = tuple(piece for piece in pieces if piece not in ("", ".", ".."))
-            if parts and not any(map(is_clutter, parts)):
-                tree.append((parts, Entry(f"{path}/{'/'.join(parts)}", read)))
+        members = list(zip_members(path) if kind == "zip" else tar_members(path, kind))
     except (*DAMAGE, tarfile.TarError, RecursionError) as error:  # tar's headers can nest
-        raise SrdaError(f"cannot read the archive {path}: {error}") from error
+        raise SrdaError(
+            f"cannot read the archive {path}, which is cut short or damaged ({error}); "
+            "download or pack it again"
+        ) from error
+    encoding = _encoding(path, [name for name, _ in members if isinstance(name, bytes)], options)
+    tree: Tree = []
+    for name, read in members:
+        name = name if isinstance(name, str) else name.decode(encoding, "surrogateescape")
+        pieces = name.replace("\\", "/").split("/")
+        parts = tuple(piece for piece in pieces if piece not in ("", ".", ".."))
+        if parts and pieces[-1] and not any(map(is_clutter, parts)):
+            tree.append((parts, Entry(f"{path}/{'/'.join(parts)}", read)))
     return tree
+
+
+def _encoding(path: Path, names: list[bytes], options: Options) -> str:
+    """Of the names that do not state theirs. Windows uses a code page, and others UTF-8."""
+    if chosen := options.names_encoding:
+        try:
+            codecs.lookup(chosen)
+            b"/".join(names).decode(chosen)
+        except (LookupError, UnicodeError) as error:
+            raise SrdaError(f"the names in {path} are not in the encoding {chosen}") from error
+        return chosen
+    odd = [name for name in names if name.decode(errors="ignore").encode() != name]
+    # A file's own name makes no class. In some code pages a letter's second byte is a backslash.
+    folders = (name[: max(name.rfind(b"/"), name.rfind(b"\\"), 0)] for name in odd)
+    sample = next((name for name, f in zip(odd, folders, strict=True) if not f.isascii()), None)
+    if sample and options.needs_labels:
+        readings = (
+            f"{page} ({language}) gives {text}"
+            for page, language in _CODE_PAGES.items()
+            if "\ufffd" not in (text := sample.decode(page, "replace"))
+        )
+        raise SrdaError(
+            f"the names in {path} are not UTF-8 but in a code page that it does not state; "
+            f"give it with --names-encoding: {', '.join(readings)}"
+        )
+    return "cp437" if odd else "utf-8"
