@@ -191,16 +191,18 @@ def test_an_archive_cut_anywhere_is_whole_or_refused(mode, tmp_path):
 
 
 def test_deflate64(tmp_path):
-    noise = random.Random(0).randbytes(40_000)
-    data, deflater = 5 * noise, inflate64.Deflater()  # it repeats from beyond Deflate's reach
+    noise = random.Random(0).randbytes(5000)
+    data, deflater = 3 * (noise + bytes(100_000)), inflate64.Deflater()
     packed = deflater.deflate(data) + deflater.flush()
+    with pytest.raises(zlib.error):  # its runs are too long for plain Deflate
+        zlib.decompress(packed, -15)
     with zipfile.ZipFile(path := tmp_path / "a.zip", "w") as archive:
         for name, size in (("x/1.jpg", len(data)), ("x/2.jpg", 10)):
             archive.writestr(name, packed)
             info = archive.filelist[-1]
             info.compress_type, info.file_size, info.CRC = 9, size, zlib.crc32(data[:size])
     good, understated = open_source(path)
-    assert len(packed) < 0.6 * len(data) and good.read() == data
+    assert good.read() == data
     assert "cannot be unpacked" in understated.request().reason
 
 

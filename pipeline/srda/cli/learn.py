@@ -11,6 +11,7 @@ from typer import Argument, Context, Option
 from srda.cli import options
 from srda.cli.outcomes import tally
 from srda.cli.runner_options import RunnerOf, with_runner
+from srda.cli.source_options import SourceOptions, with_source
 from srda.cli.terminal import count, holdings, say, stop_on_signal
 from srda_schemas import SrdaError
 
@@ -18,8 +19,10 @@ _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 
 
 @with_runner
+@with_source
 def learn(
     runner_of: RunnerOf,
+    source_options: SourceOptions,
     context: Context,
     source: Annotated[str, Argument(help=f"kafka://HOST:PORT/TOPIC, or: {options.FILES}")],
     model: options.Model,
@@ -29,8 +32,13 @@ def learn(
     ] = None,
     until_caught_up: options.UntilCaughtUp = False,
     accept_gap: options.AcceptGap = False,
-    label: options.Label = None,
-    label_column: options.LabelColumn = None,
+    pictures: Annotated[
+        bool | None,
+        Option(
+            "--pictures/--no-pictures", help="Keep a small picture of each image. A new model does."
+        ),
+    ] = None,
+    watch: options.Watch = False,
     mirror: Annotated[
         bool, Option("--mirror", help="Remove the images whose files were edited or deleted.")
     ] = False,
@@ -45,6 +53,8 @@ def learn(
     seconds = _seconds(half_life) if half_life else None
     if bool(requests) != bool(predictions):
         raise SrdaError("--requests and --predictions go together")
+    if watch and (until_caught_up or mirror):
+        raise SrdaError("--watch has no end, which --until-caught-up and --mirror need; drop one")
     if requests and not until_caught_up:
         where = replace(where, shared_by=2)
     with stop_on_signal() as stop, ThreadPoolExecutor(1) as pool:
@@ -83,9 +93,10 @@ def learn(
                     source,
                     model,
                     half_life=seconds,
-                    label=label,
-                    label_column=label_column,
+                    pictures=pictures,
                     mirror=mirror,
+                    watch=watch,
+                    **source_options,
                     **shared,
                 )
         except BaseException:

@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from srda.store.manifest import Checkpoint
+from srda.store.packs import pictured
 from srda.store.snapshot import Snapshot
 from srda.store.store import Store
 from srda.stream.chunks import Item, Position
@@ -159,4 +160,7 @@ def _known_files(snapshot: Snapshot) -> np.ndarray:
             elif digest and id and len(id) == 32:
                 other.add(id)
     known = np.unique(np.frombuffer(own, dtype="V16"))
+    manifest = snapshot.manifest
+    if manifest.pictures and manifest.backbone.network:  # learning a file again adds its picture
+        known = known[pictured(snapshot.store, manifest, known)]
     return known[[bytes(digest).hex() not in other for digest in known]] if other else known
