@@ -53,7 +53,14 @@ def test_the_image_copies_all_that_the_wheel_needs():
     copies = re.findall(r"^COPY (.+) \S+$", (INFRA / "Dockerfile").read_text(), re.M)
     allowed = re.findall(r"^!(.+)", (ROOT / ".dockerignore").read_text(), re.M)
     needed = ["README.md", "pipeline", "producers", "pyproject.toml", "schemas"]
-    assert sorted(" ".join(copies).split()) == sorted(allowed) == needed
+    assert sorted(" ".join(copies).split()) == needed
+    assert set(allowed) == {*needed, "infra/light"}
+
+
+def test_the_light_image_serves_read_only():
+    (command,) = re.findall(r"^CMD (.+)", (INFRA / "light/Dockerfile").read_text(), re.M)
+    assert_srda_takes(arguments := json.loads(command))
+    assert "--read-only" in arguments
 
 
 def test_the_image_fetches_the_runner_for_its_clusters(tmp_path, monkeypatch):

@@ -5,12 +5,14 @@ import threading
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from srda import learn
 from srda.jobs import answer
 from srda.store.snapshot import Snapshot
 from srda.store.store import Store
 from srda_producers import Sender
+from srda_producers.pictures import picture
 from srda_producers.publisher import Publisher
 from srda_schemas import Box, Codec, LabelledImage, Prediction, content_id
 from tests.forms import allowing, as_avro, as_json, as_link, as_raw
@@ -20,8 +22,10 @@ from tests.support import (
     assert_holds,
     class_folders,
     drawing,
+    encoded,
     messages,
     png,
+    read_topic,
     read_vectors,
     small_backbone,
 )
@@ -134,3 +138,14 @@ def test_a_job_that_is_stopped_during_an_outage_loses_no_link(topic, backbone, m
         back.set()
         manifest = learn(topic, model, until_caught_up=True, **options).manifest
     assert (manifest.counts, manifest.rejected) == ({"dots": 20}, 0)
+
+
+def test_a_box_in_a_photograph_that_is_shrunk_is_still_that_box(topic):
+    pixels = np.random.default_rng(0).integers(0, 256, (700, 1400, 3), dtype=np.uint8)
+    pixels[100:300, 1100:1400] = (200, 0, 0)
+    photo, box = encoded(Image.fromarray(pixels)), Box(1100, 100, 1400, 300)
+    with Sender(topic) as sender:
+        assert sender.send(photo, "red", box=[1100.2, 100, 1400, 300]) == content_id(photo, box)
+    (sent,) = read_topic(topic, LabelledImage)
+    shown = np.asarray(picture(sent.image, (8, 8), box=sent.box), dtype=int)
+    assert sent.id == content_id(photo, box) and np.abs(shown - (200, 0, 0)).max() < 4
