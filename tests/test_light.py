@@ -91,7 +91,9 @@ def test_the_server_answers(light):
 )
 def test_a_command_that_needs_the_full_install_says_so(light, exported, command):
     srda, options = light
-    result = subprocess.run([*srda, *command.split()], stderr=subprocess.PIPE, timeout=60, **options)
+    result = subprocess.run(
+        [*srda, *command.split()], stderr=subprocess.PIPE, timeout=60, **options
+    )
     (line,) = result.stderr.splitlines()
     assert result.returncode == 1 and "the light install leaves out" in line
     assert not (exported[0] / "new").exists()
