@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 from importlib.metadata import distribution, distributions
+from pathlib import Path
 
 import pytest
 import requests
@@ -15,7 +16,7 @@ from srda import Model, learn
 from srda.operations.maintenance import export
 from tests.support import ROOT, class_folders, png, running, small_backbone
 
-MAX_MEGABYTES = 700
+MAX_MEGABYTES = 660  # of 700, with room for pip itself and the modules that get compiled
 
 
 def needed_by(package, extras=()):
@@ -63,9 +64,8 @@ def light(site, exported, tmp_path):
 def test_it_is_small_and_has_no_torch_or_beam(site):
     names = {canonicalize_name(each.name) for each in distributions(path=[str(site)])}
     assert "onnxruntime" in names and not names & {"torch", "apache-beam", "openvino"}
-    folders = os.walk(site, followlinks=True)
-    size = sum(os.stat(f"{at}/{name}").st_size for at, _, names in folders for name in names)  # noqa: PTH116
-    assert size < MAX_MEGABYTES * 1e6
+    files = (Path(at, name) for at, _, names in os.walk(site, followlinks=True) for name in names)
+    assert sum(each.stat().st_size for each in files if each.suffix != ".pyc") < MAX_MEGABYTES * 1e6
 
 
 def test_predict_answers_as_the_full_install_does(light, exported):
@@ -95,5 +95,5 @@ def test_a_command_that_needs_the_full_install_says_so(light, exported, command)
         [*srda, *command.split()], stderr=subprocess.PIPE, timeout=60, **options
     )
     (line,) = result.stderr.splitlines()
-    assert result.returncode == 1 and "the light install leaves out" in line
+    assert result.returncode == 1 and "full install" in line and "srda export" in line
     assert not (exported[0] / "new").exists()

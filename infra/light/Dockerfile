@@ -2,7 +2,9 @@
 # Build it from the repository's root: docker build -f infra/light/Dockerfile -t srda-light .
 FROM python:3.11-slim-bookworm
 
-RUN --mount=target=/src pip install --no-cache-dir /src/infra/light \
+# Only the modules that the server imports are compiled, which saves about 80 MB.
+RUN --mount=target=/src pip install --no-cache-dir --no-compile /src/infra/light \
+ && python -c "import srda.cli, srda.model, srda.serving.server" \
  && useradd --create-home --uid 1000 srda
 
 USER 1000

@@ -13,10 +13,10 @@ def explaining_light_install() -> Iterator[None]:
     except ModuleNotFoundError as error:
         from importlib.metadata import distributions  # slow to import
 
-        if not any(distributions(name="srda-light")):
-            raise
         library = (error.name or "").partition(".")[0]
+        if library.startswith("srda") or not any(distributions(name="srda-light")):
+            raise
         raise SrdaError(
             f"this needs {library}, which the light install leaves out: it answers only from a "
-            "model that `srda export` wrote. For all else, install srda from the repository's root"
+            "model that `srda export` wrote. For all else use the full install, `pip install .`"
         ) from error
