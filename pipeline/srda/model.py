@@ -2,19 +2,34 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, Self
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Self
 
 from srda.inference.classifier import Classifier
+from srda.inference.inputs import (
+    BoxLike,
+    Progress,
+    bad,
+    each_of,
+    entries_of,
+    entry_of,
+    reporting,
+    text_of,
+)
 from srda.ledger.names import Names
 from srda.ledger.outcomes import Outcome
 from srda.ledger.receipts import Receipt, Receipts
 from srda.operations.editor import Editor
-from srda.store.create import open_or_create, require_half_life
+from srda.operations.inbox import Inbox
+from srda.store.create import open_or_create, require_half_life, require_pictures
 from srda.store.jobs import LEARN, Busy, Jobs
 from srda.store.store import Location, Store
-from srda_producers.pictures import ImageLike, file_bytes
-from srda_producers.sources import source_of
-from srda_schemas import BadRecord, LabelledImage, clean_label
+from srda_producers.pictures import ImageLike
+from srda_producers.sources import Entry
+from srda_schemas import DeadLetter, LabelledImage, clean_label, now
+
+if TYPE_CHECKING:
+    pass
 
 Label = str | int
 
@@ -35,6 +50,8 @@ class ImageId(str):
 class Model(Classifier):
     """Opens a model, or makes one. `half_life` is in seconds; the rest is as in Classifier.
 
+    A new model keeps a small picture of each image, unless `pictures` is False.
+
     Changes are durable on return, and say what became of each image. They go to `topic` if one is
     given, or to the topic of a running learner, so that it stays the only writer. They are then
     queued, and can be followed.
@@ -46,6 +63,7 @@ class Model(Classifier):
         *,
         backbone: str | None = None,
         half_life: float | None = None,
+        pictures: bool | None = None,
         topic: str | None = None,
         kafka_config: Location | None = None,
         **options: Any,
@@ -53,10 +71,12 @@ class Model(Classifier):
         store = Store(model)
         if not store.versions():
             with suppress(Busy), Jobs(store).alone(LEARN, brief=True):
-                open_or_create(store, backbone, half_life)
+                open_or_create(store, backbone, half_life, pictures)
         require_half_life(store.manifest(), half_life)
+        require_pictures(store, pictures)
         super().__init__(model, backbone=backbone, **options)
         self.editor = Editor(self.store, self.embedder, topic, kafka_config)
+        self.inbox = Inbox(self, self.editor)
 
     @property
     def classes(self) -> dict[str, int]:
@@ -79,25 +99,31 @@ class Model(Classifier):
         image: ImageLike,
         label: Label,
         *,
-        id: str | None = None,
-        metadata: Mapping[str, str] | None = None,
+        box: BoxLike | None = None,
+        id: str | int | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        group: str | int | None = None,
     ) -> ImageId:
-        """Learn a path, an image file's bytes or a PIL image, even one that was retracted."""
-        return self._teach([_record(image, label, id=id, metadata=dict(metadata or {}))])[0]
+        """Learn anything that `predict` takes, even an image that was retracted."""
+        entry = replace(entry_of(image, box, id, metadata, group), label=_label(label))
+        return self._teach([entry], progress=False)[0]
 
     def learn_many(
-        self, images: Iterable[ImageLike], label: Label | Iterable[Label]
+        self,
+        images: Any,
+        label: Label | Iterable[Label] | None = None,
+        *,
+        progress: Progress = None,
+        **described: Any,
     ) -> list[ImageId]:
-        """Learn images under one label, or one each: all of them, or if one is bad, none."""
-        images = list(images)
-        several = isinstance(label, Iterable) and not isinstance(label, str | bytes | Mapping | set)
-        labels: list[Any] = list(label) if several else [label] * len(images)  # type: ignore[arg-type]
-        if len(labels) != len(images):
-            raise BadRecord(f"there are {len(images)} images and {len(labels)} labels")
-        return self._teach(list(map(_record, images, labels)))
+        """Learn what `predict_many` takes: all of the images, or if one is bad, none.
+
+        They get one `label`, or one each, or their table's or folder's. It also takes `groups`.
+        """
+        return self._teach(_labelled(images, label, described), progress)
 
     def relabel(self, id: str, label: Label) -> Receipt:
-        return self.editor.decide([LabelledImage(id=id, label=clean_label(label), correction=True)])
+        return self.editor.decide([LabelledImage(id=id, label=_label(label), correction=True)])
 
     def retract(self, id: str) -> Receipt:
         """Take an image out of the model. Learning its folder again does not bring it back."""
@@ -105,18 +131,20 @@ class Model(Classifier):
 
     def forget(self, label: Label, *, revision: str | None = None) -> Receipt:
         """Remove a class and erase its images. With a `revision`, only if it still has that one."""
-        return self.editor.edit("forget", clean_label(label), revision=revision)
+        receipt = self.editor.edit("forget", _label(label), revision=revision)
+        self.inbox_queue.tidy()
+        return receipt
 
     def rename(
         self, label: Label, to: Label, *, alias: bool = False, revision: str | None = None
     ) -> Receipt:
         """Rename a class, or fold it into another. The old name is freed, or kept as an `alias`."""
-        names = clean_label(label), clean_label(to)
+        names = _label(label), _label(to)
         return self.editor.edit("alias" if alias else "rename", *names, revision=revision)
 
     def unalias(self, alias: Label) -> Receipt:
         """From now on, that name makes a class of its own."""
-        return self.editor.edit("drop_alias", clean_label(alias))
+        return self.editor.edit("drop_alias", _label(alias))
 
     def follow(self, change: Receipt | str, timeout: float = 60) -> Receipt:
         """Wait until a queued change is applied or refused, or for `timeout` seconds."""
@@ -128,11 +156,24 @@ class Model(Classifier):
         """Apply records as if a producer had sent them: all, or if one is bad, none."""
         return self.editor.submit(records)
 
-    def _teach(self, records: list[LabelledImage]) -> list[ImageId]:
-        receipt = self.editor.decide(records)
+    def _teach(self, entries: list[Entry], progress: Progress) -> list[ImageId]:
+        records = []
+        for at, entry in enumerate(entries):
+            if isinstance(record := entry.record(now()), DeadLetter):
+                raise bad(at, record.source, record.reason)
+            records.append(record)
+        with reporting(progress, "Learning") as report:
+            receipt = self.editor.decide(records, report)
         return [ImageId.of(outcome, receipt) for outcome in receipt.outcomes]
 
 
-def _record(image: ImageLike, label: Label, **fields: Any) -> LabelledImage:
-    data, source = file_bytes(image), source_of(image)
-    return LabelledImage(image=data, label=clean_label(label), source=source, **fields)
+def _label(label: object) -> str:
+    return clean_label(text_of(label))
+
+
+def _labelled(images: Any, label: object, described: dict[str, Any]) -> list[Entry]:
+    entries = entries_of(images, labelled=label is None, **described)
+    if label is None:
+        return entries
+    labels = each_of(label, len(entries), "labels")
+    return [replace(entry, label=text_of(own)) for entry, own in zip(entries, labels, strict=True)]

@@ -1,6 +1,8 @@
 import json
+import re
 from dataclasses import asdict
-from typing import Annotated, Any
+from pathlib import Path, PurePath
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
@@ -8,7 +10,10 @@ from srda.cli import options
 from srda.cli.runner_options import RunnerOf, with_runner
 from srda.cli.source_options import SourceOptions, with_unlabelled_source
 from srda.cli.terminal import count, print_row, progress, say, stop_on_signal
-from srda_schemas import DeadLetter, Prediction, SrdaError
+from srda_schemas import DeadLetter, ImageRequest, Prediction, SrdaError, content_id
+
+if TYPE_CHECKING:
+    from srda.inference.heat_map import HeatMap
 
 
 @with_runner
@@ -25,6 +30,15 @@ def predict(
     similar: Annotated[
         int, Option(min=0, metavar="N", help="Also give the N most similar learned images.")
     ] = 0,
+    heat_maps: Annotated[
+        Path | None,
+        Option(
+            metavar="DIR", help="Write pictures of where each answer came from, in this folder."
+        ),
+    ] = None,
+    inbox: Annotated[
+        bool, Option("--inbox", help="Leave unknown and doubtful images in the model's inbox.")
+    ] = False,
     alpha: options.Alpha = None,
     snapshot: options.Snapshot = None,
     backbone: options.MovedBackbone = None,
@@ -46,12 +60,14 @@ def predict(
         "snapshot": snapshot,
         "backbone": backbone,
         "threads": threads,
-    }
+    } | ({"inbox": True} if inbox else {})
     if output or where.name != "direct" or any(each.startswith("kafka://") for each in sources):
         if not output or len(sources) != 1:
             raise SrdaError(
                 "to answer a topic, give its URL alone, and --output kafka://HOST:PORT/TOPIC"
             )
+        if heat_maps or source_options:
+            raise SrdaError("--heat-maps and the options for reading files do not apply to a topic")
         with stop_on_signal() as stop:
             from srda import jobs
 
@@ -60,6 +76,8 @@ def predict(
                 output,
                 model,
                 top=top,
+                similar=similar,
+                as_json=as_json,
                 until_caught_up=until_caught_up,
                 accept_gap=accept_gap,
                 dead_letters=dead_letters,
@@ -70,35 +88,51 @@ def predict(
             )
         print("The job is running" if where.detach else f"Answered {count(read, 'request')}")
         return
-    from srda.inference.classifier import Classifier
+    from srda.inference.classifier import Classifier, batches
     from srda_producers.sources import open_source
 
-    classifier = Classifier(model, **reading)
-    entries = [
-        entry
-        for source in sources
-        for entry in open_source(source, labelled=False, **source_options)
-    ]
     rejected = 0
-    with progress(beside_output=True) as bar:
-        answers = classifier.predict_entries(entries, top, similar)
-        for answer in bar.track(answers, len(entries), description="Classifying"):
+    with Classifier(model, **reading) as classifier, progress(beside_output=True) as bar:
+        entries = [
+            e for each in sources for e in open_source(each, labelled=False, **source_options)
+        ]
+        answers = (
+            pair
+            for batch in batches(entries)
+            for pair in zip(batch, classifier.answer(batch, top, similar), strict=True)
+        )
+        for request, answer in bar.track(answers, len(entries), description="Classifying"):
             if isinstance(answer, DeadLetter):
                 rejected += 1
                 say(f"rejected {answer}")
-            elif as_json:
-                print(json.dumps(asdict(answer)))
+                continue
+            more = {}
+            if heat_maps and isinstance(request, ImageRequest):
+                more["heat_map"] = _save(
+                    classifier.heat_map(request, answer.label), request, heat_maps
+                )
+            if as_json:
+                print(json.dumps(asdict(answer) | more))
             else:
-                _print(answer)
+                _print(answer, *more.values())
     if rejected:
         raise SrdaError(f"{count(rejected, 'file')} could not be classified")
 
 
-def _print(answer: Prediction) -> None:
+def _save(heat_map: "HeatMap", request: ImageRequest, folder: Path) -> str:
+    """Named after the source, with a digest that tells namesakes and boxes apart."""
+    stem = re.sub(r"[^\w-]+", "_", PurePath(request.source).stem)[:40]
+    folder.mkdir(parents=True, exist_ok=True)
+    path = folder / f"{stem}-{content_id(request.content or b'', request.box)[:8]}.png"
+    path.write_bytes(heat_map.png())
+    return str(path)
+
+
+def _print(answer: Prediction, *more: str) -> None:
     """Similar images follow their answer, each on a line that begins with a tab."""
     flags = {"unknown": answer.unknown, "doubtful": answer.accepted is False, "alarm": answer.alarm}
     notes = [name for name, raised in flags.items() if raised]
     notes += [f"box {answer.box}"] if answer.box else []
-    print_row(answer.source, answer.label, f"{answer.probability:.3f}", *notes)
+    print_row(answer.source, answer.label, f"{answer.probability:.3f}", *notes, *more)
     for each in answer.similar:
         print_row("", each.label, f"{each.similarity:.3f}", each.id, each.source)

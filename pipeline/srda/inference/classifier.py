@@ -1,45 +1,45 @@
-"""Classify with the newest snapshot of a model."""
+"""Classify with the newest snapshot of a model, and show the evidence for an answer."""
 
-import logging
 import threading
-import time
-import weakref
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import TypeVar
+from typing import Any, Literal, Self
+
+import numpy as np
 
 from srda.backbone.embedder import Embedder
 from srda.backbone.engines import has_cuda
 from srda.backbone.names import matching
 from srda.backbone.spec import BackboneSpec
 from srda.inference.answers import answers_of
-from srda.inference.head_cache import HeadCache, Ready, factoring
+from srda.inference.head_reader import HeadReader
+from srda.inference.heat_map import HeatMap, heat_map
+from srda.inference.inbox_queue import InboxQueue, item_of, needs_a_label, require_teachable
+from srda.inference.inputs import BoxLike, Progress, bad, entries_of, reporting, request_of
 from srda.inference.neighbours import Neighbours, require_count
+from srda.ledger.names import class_of
 from srda.scoring.rerank import Device
 from srda.stats.rows import Array
 from srda.store.backbone_files import backbone_files
-from srda.store.store import LATEST, Location, Missing, Store, Untaught
-from srda_producers.pictures import ImageLike, file_bytes
-from srda_producers.sources import Entry, source_of
+from srda.store.gallery import Gallery
+from srda.store.store import Location, Store
+from srda_producers.pictures import ImageLike
+from srda_producers.sources import Entry
 from srda_schemas import BadRecord, DeadLetter, ImageRequest, Prediction, Similar, SrdaError
 
-Result = TypeVar("Result")
-
-LIST_SECONDS = 5.0  # the longest that a reader of a bucket goes without listing it
 _BLOCK = 4096  # requests whose probabilities for every class are held at once
 _BATCH_IMAGES = 512
 _BATCH_BYTES = 64 * 2**20
 
-log = logging.getLogger(__name__)
 
-
-class Classifier:
+class Classifier(HeadReader):
     """Opens a model for reading, also while a learner writes to it.
 
     `alpha` chooses the paper's rule in place of the model's settings, and can change at any time.
     `snapshot` pins a version. `backbone` says where the model's weights now are. By default a
     call waits for an exact head of the newest snapshot; if `live`, a thread keeps one nearly so.
+    With `inbox`, images whose answers are unknown or doubtful are left in the model's inbox.
     """
 
     def __init__(
@@ -51,42 +51,127 @@ class Classifier:
         backbone: str | None = None,
         threads: int | None = None,
         live: bool = False,
+        inbox: bool = False,
     ) -> None:
-        if not 0 <= (alpha or 0) <= 1:
-            raise SrdaError(f"alpha must be between 0 and 1, not {alpha}")
-        self.alpha = alpha
-        self.store = Store(model)
-        manifest = self.store.manifest(snapshot)
-        files = backbone_files(self.store, manifest)
+        store = Store(model)
+        manifest = store.manifest(snapshot)
+        files = backbone_files(store, manifest)
         self.embedder = Embedder(matching(manifest.backbone, backbone), threads, files)
-        self.on_swap: Callable[[Ready, Ready], None] | None = None
-        self.problem: str | None = None  # why a live head cannot follow the model just now
-        self.broken = False  # and that the cause is in srda, not in the store
-        device, spec = partial(_device, self.embedder.spec), self.embedder.spec
-        self._new_heads = partial(
-            HeadCache, self.store, snapshot, live=live, backbone=spec.id, device=device
-        )
-        self._heads = self._new_heads()
-        self._looked: tuple[object, float] = None, 0.0
-        try:
-            self.store.require_newest()
-        except Missing as error:
-            log.warning("%s; answering from an older snapshot", error)
-        self._snapshot = snapshot
-        self._frozen: Ready | None = None
-        self._live, self._closed = live, threading.Event()
-        self._follower: threading.Thread | None = None
-        self._starting = threading.Lock()
-        self._index, self._searching = Neighbours(self.store), threading.Lock()
+        spec = self.embedder.spec
+        super().__init__(store, spec.id, partial(_device, spec), alpha, snapshot, live)
+        if inbox:
+            require_teachable(store, manifest)
+        self.gallery = Gallery(store)
+        self.inbox_queue, self._collects = InboxQueue(store, self.gallery), inbox
+        self._index, self._searching = Neighbours(store), threading.Lock()
 
-    def predict(self, image: ImageLike, top: int = 5, *, similar: int = 0) -> Prediction:
-        """Classify a path, an image file's bytes or a PIL image. Raises BadRecord if it is bad."""
-        (answer,) = self.answer(
-            [ImageRequest(image=file_bytes(image), source=source_of(image))], top, similar
+    def __repr__(self) -> str:
+        try:
+            manifest = self.store.manifest(self._snapshot)
+        except (SrdaError, OSError) as error:
+            return f"<{type(self).__name__}: {error}>"
+        return (
+            f"<{type(self).__name__} {self.store.location}: images={manifest.images:,} "
+            f"classes={len(manifest.counts):,} backbone={manifest.backbone.name} "
+            f"snapshot={manifest.version}>"
         )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self.inbox_queue.close()
+        super().close()
+
+    def predict(
+        self,
+        image: ImageLike,
+        top: int = 5,
+        *,
+        similar: int = 0,
+        box: BoxLike | None = None,
+        id: str | int | None = None,
+        metadata: Mapping[str, Any] | None = None,
+    ) -> Prediction:
+        """Classify a path, bytes, an open file, a PIL image, or an RGB array or tensor.
+
+        `box` is (left, top, right, bottom) in pixels. Raises BadRecord if the image is bad.
+        """
+        (answer,) = self.answer([request_of(image, box, id, metadata)], top, similar)
         if isinstance(answer, DeadLetter):
             raise BadRecord(answer.reason)
         return answer
+
+    def predict_many(
+        self,
+        images: Any,
+        top: int = 5,
+        *,
+        similar: int = 0,
+        errors: Literal["raise", "return"] = "raise",
+        progress: Progress = None,
+        **described: Any,
+    ) -> list[Prediction | DeadLetter]:
+        """An answer for each image of a list, a batch, a Series, a DataFrame or a source, in order.
+
+        It takes `boxes`, `ids` and `metadata`, one for each image, and a source's options.
+        A bad image raises BadRecord, or with `errors="return"` has a DeadLetter for its answer.
+        """
+        entries = entries_of(images, **described)
+        answers: list[Prediction | DeadLetter] = []
+        with reporting(progress, "Classifying") as report:
+            for batch in batches(entries):
+                for answer in self.answer(batch, top, similar):
+                    if isinstance(answer, DeadLetter) and errors != "return":
+                        raise bad(len(answers), answer.source, answer.reason)
+                    answers.append(answer)
+                report(len(answers), len(entries))
+        return answers
+
+    def embed(self, images: Any, *, progress: Progress = None, **described: Any) -> Array:
+        """The embeddings (n, d) of what `predict_many` takes, or (1, d) of a single image."""
+        entries, done = entries_of(images, **described), 0
+        vectors = np.empty((len(entries), self.embedder.spec.width), np.float32)
+        with reporting(progress, "Embedding") as report:
+            for batch in batches(entries):
+                requests = [
+                    each if isinstance(each, ImageRequest) else ImageRequest() for each in batch
+                ]
+                vectors[done : done + len(batch)], failures = self.embedder(requests)
+                for at, each in enumerate(batch):
+                    if reason := each.reason if isinstance(each, DeadLetter) else failures.get(at):
+                        raise bad(done + at, each.source, reason)
+                report(done := done + len(batch), len(entries))
+        return vectors
+
+    def similar_to(self, id: str, count: int = 10, label: str | None = None) -> list[Similar]:
+        """The learned images most like a learned one, best first; with a `label`, of that class."""
+        require_count(count)
+        with self._neighbours() as neighbours:
+            return neighbours.nearest_to(id, count, label)
+
+    def heat_map(
+        self,
+        image: ImageLike | ImageRequest,
+        label: str | int | None = None,
+        box: BoxLike | None = None,
+    ) -> HeatMap:
+        """Which parts of the image speak for its answer, or for another `label`."""
+        request = image if isinstance(image, ImageRequest) else request_of(image, box)
+        network = self.embedder.spec.network
+        if network is None or (cells := self.embedder.feature_map(request)).shape[:2] == (1, 1):
+            raise SrdaError(
+                f"the backbone {self.embedder.spec.name} does not pool a map of the picture, so "
+                "it has no heat map; convolutional ones such as the default do"
+            )
+        ready, verdicts = self.verdicts(network.embeddings(cells.mean(axis=(0, 1))[None]))
+        k = int(verdicts.probabilities.argmax())
+        if label is not None:
+            k = ready.head.labels.index(class_of(ready.manifest, label))
+        return heat_map(cells, network, ready.head, k, self.embedder.picture(request))
 
     def predict_entries(
         self, entries: Iterable[Entry], top: int = 5, similar: int = 0
@@ -99,74 +184,43 @@ class Classifier:
         self, requests: Sequence[ImageRequest | DeadLetter], top: int = 5, similar: int = 0
     ) -> list[Prediction | DeadLetter]:
         """A prediction or a dead letter for each request. Dead letters pass through."""
-        require_count(similar)
         good = [request for request in requests if isinstance(request, ImageRequest)]
         blocks = (good[at : at + _BLOCK] for at in range(0, len(good), _BLOCK))
         answers = (one for each in blocks for one in self._answers(each, top, similar))
         return [each if isinstance(each, DeadLetter) else next(answers) for each in requests]
 
     def score(
-        self, requests: Sequence[ImageRequest], vectors: Array, failures: dict[int, str], top: int
+        self,
+        requests: Sequence[ImageRequest],
+        vectors: Array,
+        failures: dict[int, str],
+        top: int = 5,
+        similar: int = 0,
     ) -> list[Prediction | DeadLetter]:
-        """The answers to requests that `embedder` has already been given."""
-        ready, verdicts = self._using(lambda ready: (ready, ready.head.verdicts(vectors)))
-        return answers_of(requests, failures, ready, verdicts, top)
-
-    def similar_to(self, id: str, count: int = 10, label: str | None = None) -> list[Similar]:
-        """The learned images most like a learned one, best first; with a `label`, of that class."""
-        require_count(count)
-        with self._neighbours() as neighbours:
-            return neighbours.nearest_to(id, count, label)
-
-    def ready(self) -> Ready:
-        """The head that a call would use now, with its manifest."""
-        if self._frozen:
-            return self._frozen
-        if not self._live:
-            return self._heads.refresh(self.alpha)
-        with self._starting:
-            if self._follower is None:
-                self._follower = threading.Thread(
-                    target=_follow,
-                    args=(weakref.ref(self), self._closed, self.store.file_system.poll_seconds),
-                    daemon=True,
-                )
-                self._follower.start()
-        return self._heads.ready or self._heads.refresh(self.alpha)
-
-    def freeze(self) -> Ready:
-        """Answer from the present snapshot from now on, even after it is collected."""
-
-        def whole(ready: Ready) -> Ready:
-            for k in range(len(ready.head.labels) if ready.head.rule.alpha != 0 else 0):
-                ready.head.discriminant.shape(k)
-            return ready
-
-        self._frozen = self._using(whole)
-        return self._frozen
-
-    def close(self) -> None:
-        self._closed.set()
-        if self._follower:
-            self._follower.join()
-
-    def _using(self, use: Callable[[Ready], Result]) -> Result:
-        """A head that is not live reads classes as it goes, and starts again if they are gone."""
-        if self._live or self._frozen:
-            return use(self.ready())
-        with factoring():
-            return self.store.read(lambda _: use(self.ready()), self._snapshot)
+        """The answers to requests, from what `embedder` gave for them."""
+        require_count(similar)
+        if top < 1:
+            raise SrdaError(f"top must be at least 1, not {top}")
+        answers = answers_of(requests, failures, *self.verdicts(vectors), top)
+        if similar:
+            with self._neighbours() as neighbours:
+                for answer, vector in zip(answers, vectors, strict=True):
+                    if isinstance(answer, Prediction):
+                        answer.similar = neighbours.nearest(vector, similar)
+        return answers
 
     def _answers(
         self, requests: list[ImageRequest], top: int, similar: int
     ) -> list[Prediction | DeadLetter]:
         vectors, failures = self.embedder(requests)
-        answers = self.score(requests, vectors, failures, top)
-        answered = {at: each for at, each in enumerate(answers) if isinstance(each, Prediction)}
-        if similar:
-            with self._neighbours() as neighbours:
-                for at, answer in answered.items():
-                    answer.similar = neighbours.nearest(vectors[at], similar)
+        answers = self.score(requests, vectors, failures, top, similar)
+        if self._collects:
+            manifest = self.ready().manifest
+            self.inbox_queue.offer(
+                item_of(request, vector, answer, self.embedder, manifest)
+                for request, vector, answer in zip(requests, vectors, answers, strict=True)
+                if isinstance(answer, Prediction) and needs_a_label(answer)
+            )
         return answers
 
     @contextmanager
@@ -175,25 +229,6 @@ class Classifier:
         with self._searching:
             self._index.advance(self.ready().manifest)
             yield self._index
-
-    def _catch_up(self) -> None:
-        old, file_system = self._heads.ready, self.store.file_system
-        if not file_system.locks:  # a bucket, where each listing is billed
-            stamp, (last, when) = (file_system.stamp(LATEST), self.alpha), self._looked
-            idle = not self.problem and (old is None or old.exact)
-            if idle and stamp == last and time.monotonic() < when + LIST_SECONDS:
-                return
-            self._looked = stamp, time.monotonic()
-        # After a crash, what the heads had built cannot be trusted.
-        heads = self._new_heads() if self.broken else self._heads
-        try:
-            new = heads.refresh(self.alpha)
-        except Untaught:
-            self._heads = heads
-            raise
-        self._heads = heads
-        if self.on_swap and old and old.manifest.version != new.manifest.version:
-            self.on_swap(old, new)
 
 
 def _device(spec: BackboneSpec) -> Device | None:
@@ -217,24 +252,3 @@ def batches(entries: Iterable[Entry]) -> Iterator[list[ImageRequest | DeadLetter
             batch, size = [], 0
     if batch:
         yield batch
-
-
-def _follow(
-    reference: Callable[[], Classifier | None], closed: threading.Event, seconds: float
-) -> None:
-    """Holds its classifier only while it works, so that one which is dropped can be freed."""
-    wait = seconds
-    while not closed.wait(wait) and (classifier := reference()):
-        problem, broken = None, False
-        try:
-            classifier._catch_up()
-        except Untaught:
-            pass
-        except Exception as error:  # whatever it is, the next look may succeed
-            broken = not isinstance(error, SrdaError | OSError)
-            problem = f"{type(error).__name__}: {error}" if broken else str(error)
-            if problem != classifier.problem:
-                log.warning("%s; answering from the last good snapshot", problem)
-        classifier.problem, classifier.broken = problem, broken
-        wait = 1.0 if problem else seconds
-        del classifier

@@ -12,7 +12,7 @@ from srda.stats.rows import Array
 from srda.store.manifest import Manifest
 from srda.store.snapshot import Snapshot
 from srda.store.store import Missing, Store
-from srda.store.tables import rows_of, signs_of
+from srda.store.tables import HALF, fixed, signs_of
 from srda_schemas import Similar, SrdaError
 
 MAX_SIMILAR = 1000
@@ -106,8 +106,8 @@ class Neighbours:
             self._members[self._images.pop(slot)[1]].remove(slot)
         self._index.remove(gone)
         places = np.array([at for at in last.values() if signs[at] > 0], np.intp)
-        table = table.select(["label", "source", "vector", "time"]).take(places)
-        slots = self._index.add(rows_of(table, width, None).vectors).tolist()
+        table = table.select(["label", "source", "vector"]).take(places)
+        slots = self._index.add(fixed(table["vector"], np.dtype((HALF, (width,))))).tolist()
         columns = places.tolist(), table["label"].to_pylist(), table["source"].to_pylist()
         for slot, at, label, source in zip(slots, *columns, strict=True):
             self._slots[ids[at]], self._images[slot] = (
