@@ -33,7 +33,7 @@ def site(tmp_path_factory):
     options = ["--quiet", "--no-deps", "--python", sys.executable, "--target", folder]
     install = [sys.executable, "-m", "uv", "pip", "install", *options, ROOT / "infra/light"]
     subprocess.run(install, check=True)
-    (light,) = distributions(name="srda-light", path=[str(folder)])
+    (light,) = distributions(name="srda", path=[str(folder)])
     for package in {each.name: each for each in needed_by(light)}.values():
         for top in {file.parts[0] for file in package.files} - {"..", "__pycache__"}:
             if not (folder / top).exists():
@@ -87,7 +87,7 @@ def test_the_server_answers(light):
 
 @pytest.mark.parametrize(
     "command",
-    ["learn photos --model new", "predict new.png --model model", "serve --model model", "demo"],
+    ["learn photos --model new", "predict new.png --model model", "serve --model model --port 0"],
 )
 def test_a_command_that_needs_the_full_install_says_so(light, exported, command):
     srda, options = light

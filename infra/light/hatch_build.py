@@ -12,6 +12,7 @@ class FromSrda(MetadataHookInterface):
     def update(self, metadata: dict[str, Any]) -> None:
         srda = tomllib.loads(Path(self.root, "../../pyproject.toml").read_text())["project"]
         metadata |= {field: srda[field] for field in metadata["dynamic"]}
+        metadata["version"] += "+light"
         needed = {Requirement(each).name: each for each in srda["dependencies"]}
         for name in self.config["without"]:
             del needed[name]

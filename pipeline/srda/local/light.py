@@ -11,10 +11,10 @@ def explaining_light_install() -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        from importlib.metadata import distributions  # slow to import
+        from importlib.metadata import version  # slow to import
 
         library = (error.name or "").partition(".")[0]
-        if library.startswith("srda") or not any(distributions(name="srda-light")):
+        if library.startswith("srda") or not version("srda").endswith("+light"):
             raise
         raise SrdaError(
             f"this needs {library}, which the light install leaves out: it answers only from a "
