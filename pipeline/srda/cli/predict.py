@@ -1,6 +1,9 @@
 import json
 import re
-from dataclasses import asdict
+import sys
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import asdict, dataclass
 from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -10,10 +13,12 @@ from srda.cli import options
 from srda.cli.runner_options import RunnerOf, with_runner
 from srda.cli.source_options import SourceOptions, with_unlabelled_source
 from srda.cli.terminal import count, print_row, progress, say, stop_on_signal
-from srda_schemas import DeadLetter, ImageRequest, Prediction, SrdaError, content_id
+from srda_schemas import ImageRequest, Prediction, SrdaError, content_id
 
 if TYPE_CHECKING:
+    from srda.inference.classifier import Classifier
     from srda.inference.heat_map import HeatMap
+    from srda_producers.sources import Entry
 
 
 @with_runner
@@ -39,6 +44,7 @@ def predict(
     inbox: Annotated[
         bool, Option("--inbox", help="Leave unknown and doubtful images in the model's inbox.")
     ] = False,
+    watch: options.Watch = False,
     alpha: options.Alpha = None,
     snapshot: options.Snapshot = None,
     backbone: options.MovedBackbone = None,
@@ -66,8 +72,10 @@ def predict(
             raise SrdaError(
                 "to answer a topic, give its URL alone, and --output kafka://HOST:PORT/TOPIC"
             )
-        if heat_maps or source_options:
-            raise SrdaError("--heat-maps and the options for reading files do not apply to a topic")
+        if heat_maps or watch or source_options:
+            raise SrdaError(
+                "--heat-maps, --watch and the options for files do not apply to a topic"
+            )
         with stop_on_signal() as stop:
             from srda import jobs
 
@@ -88,35 +96,76 @@ def predict(
             )
         print("The job is running" if where.detach else f"Answered {count(read, 'request')}")
         return
-    from srda.inference.classifier import Classifier, batches
+    from srda.inference.classifier import Classifier
+    from srda_producers.sources.live import is_live
+
+    live = any(is_live(each, watch, source_options.get("fps")) for each in sources)
+    if live and len(sources) != 1:
+        raise SrdaError("give a watched folder or a stream alone")
+    with Classifier(model, live=live, **reading) as classifier:
+        printer = _Printer(classifier, top, similar, heat_maps, as_json)
+        if live:
+            _follow(sources[0], source_options, printer)
+        else:
+            _read(sources, source_options, printer)
+    if printer.rejected:
+        raise SrdaError(f"{count(printer.rejected, 'file')} could not be classified")
+
+
+@dataclass
+class _Printer:
+    classifier: "Classifier"
+    top: int
+    similar: int
+    heat_maps: Path | None
+    as_json: bool
+    rejected: int = 0
+
+    def answer(self, entries: "list[Entry]") -> Iterator[int]:
+        """Print an answer for each, and give the size of each batch as it is done."""
+        from srda.inference.classifier import batches
+
+        for batch in batches(entries):
+            answers = self.classifier.answer(batch, self.top, self.similar)
+            for request, answer in zip(batch, answers, strict=True):
+                if isinstance(request, ImageRequest) and isinstance(answer, Prediction):
+                    self._print(request, answer)
+                else:
+                    self.rejected += 1
+                    say(f"rejected {answer}")
+            sys.stdout.flush()
+            yield len(batch)
+
+    def _print(self, request: ImageRequest, answer: Prediction) -> None:
+        more = {}
+        if self.heat_maps:
+            heat_map = self.classifier.heat_map(request, answer.label)
+            more["heat_map"] = _save(heat_map, request, self.heat_maps)
+        if self.as_json:
+            print(json.dumps(asdict(answer) | more))
+        else:
+            _print_rows(answer, *more.values())
+
+
+def _read(sources: list[str], source_options: SourceOptions, printer: _Printer) -> None:
     from srda_producers.sources import open_source
 
-    rejected = 0
-    with Classifier(model, **reading) as classifier, progress(beside_output=True) as bar:
-        entries = [
-            e for each in sources for e in open_source(each, labelled=False, **source_options)
-        ]
-        answers = (
-            pair
-            for batch in batches(entries)
-            for pair in zip(batch, classifier.answer(batch, top, similar), strict=True)
-        )
-        for request, answer in bar.track(answers, len(entries), description="Classifying"):
-            if isinstance(answer, DeadLetter):
-                rejected += 1
-                say(f"rejected {answer}")
-                continue
-            more = {}
-            if heat_maps and isinstance(request, ImageRequest):
-                more["heat_map"] = _save(
-                    classifier.heat_map(request, answer.label), request, heat_maps
-                )
-            if as_json:
-                print(json.dumps(asdict(answer) | more))
-            else:
-                _print(answer, *more.values())
-    if rejected:
-        raise SrdaError(f"{count(rejected, 'file')} could not be classified")
+    entries = [e for each in sources for e in open_source(each, labelled=False, **source_options)]
+    with progress(beside_output=True) as bar:
+        task = bar.add_task("Classifying", total=len(entries))
+        for done in printer.answer(entries):
+            bar.advance(task, done)
+
+
+def _follow(source: str, source_options: SourceOptions, printer: _Printer) -> None:
+    from srda_producers.sources.live import live_entries
+
+    printer.classifier.ready()  # a model with no class is an error now, not at the first file
+    arrivals = live_entries(source, labelled=False, **source_options)
+    with stop_on_signal() as stop, closing(arrivals):
+        for entries in arrivals:
+            if any(stop.is_set() for _ in printer.answer(entries)) or stop.is_set():
+                return
 
 
 def _save(heat_map: "HeatMap", request: ImageRequest, folder: Path) -> str:
@@ -128,7 +177,7 @@ def _save(heat_map: "HeatMap", request: ImageRequest, folder: Path) -> str:
     return str(path)
 
 
-def _print(answer: Prediction, *more: str) -> None:
+def _print_rows(answer: Prediction, *more: str) -> None:
     """Similar images follow their answer, each on a line that begins with a tab."""
     flags = {"unknown": answer.unknown, "doubtful": answer.accepted is False, "alarm": answer.alarm}
     notes = [name for name, raised in flags.items() if raised]

@@ -1,6 +1,5 @@
 """Python's values as requests and entries, and progress for whoever waits on many."""
 
-import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from contextlib import contextmanager
@@ -9,10 +8,11 @@ from itertools import chain, islice
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from srda_producers.pictures import ImageLike, file_bytes
-from srda_producers.sources import Entry, open_source, source_of
-from srda_schemas import BadRecord, Box, DeadLetter, ImageRequest, clean_label
+from srda_producers.sources import Entry, label_of, open_source, source_of
+from srda_schemas import BadRecord, Box, DeadLetter, ImageRequest
 
 BoxLike = Iterable[float]  # left, top, right and bottom, in pixels of the upright picture
 Report = Callable[[int, int], None]  # so many done, of so many
@@ -48,20 +48,20 @@ def entries_of(
     **options: Any,
 ) -> list[Entry]:
     """In the order given. One image with several `boxes` is an entry for each."""
-    if isinstance(images, Iterator):
+    if _is_one_image(images):
+        images = [images]
+    elif isinstance(images, Iterator):
         first = list(islice(images, 1))
         images = chain(first, images) if first else []
     if isinstance(images, Sized) and not isinstance(images, str) and not len(images):
         return []
-    if not isinstance(images, str | os.PathLike):
-        images = list(map(entry_of, images))
-    entries = open_source(images, labelled=labelled, **options)
+    entries = open_source(images, labelled=labelled, ordered=True, **options)
     if boxes is not None:
         boxes = list(np.asarray(boxes) if hasattr(boxes, "__array__") else boxes)
         entries = entries * len(boxes) if len(entries) == 1 else entries
     if isinstance(ids, str | int):
         ids = [ids]  # unlike the others, one will not do for all
-    if hasattr(metadata, "columns"):  # a DataFrame
+    if hasattr(type(metadata), "columns"):  # a DataFrame
         metadata = metadata.to_dict("records")  # type: ignore[union-attr]
     given = {"boxes": boxes, "ids": ids, "sets of metadata": metadata, "groups": groups}
     columns = (each_of(values, len(entries), name) for name, values in given.items())
@@ -69,8 +69,16 @@ def entries_of(
 
 
 def text_of(value: object) -> str | None:
-    """A label, id or group: text as it is, and 1.0 or a tensor as a table's cell would be read."""
-    return value if isinstance(value, str) or value is None else clean_label(value)
+    """A label, id or group. Text is kept as it is, and 1.0, bytes or NaN are read as in a table.
+
+    >>> text_of("1.0"), text_of(1.0), text_of(np.int64(7)), text_of(b"cat"), text_of(np.nan)
+    ('1.0', '1', '7', 'cat', None)
+    """
+    value = value.tolist() if hasattr(value, "tolist") else value
+    fraction = isinstance(value, float) and value % 1 > 0
+    if fraction or (isinstance(value, Iterable) and not isinstance(value, str | bytes)):
+        raise BadRecord(f"a label, id or group is text or a whole number, not {value!r:.60}")
+    return value if isinstance(value, str) else label_of(value)
 
 
 def each_of(values: Any, count: int, name: str) -> list[Any]:
@@ -102,6 +110,15 @@ def reporting(progress: Progress, what: str) -> Iterator[Report]:
             yield report
     else:
         yield lambda done, total: None
+
+
+def _is_one_image(value: Any) -> bool:
+    """An array with three axes is a batch of grey images, unless one end can be its channels."""
+    if isinstance(value, bytes | bytearray | memoryview | Image.Image) or hasattr(value, "read"):
+        return True
+    is_array = hasattr(value, "__array__") and not hasattr(type(value), "columns")
+    shape = tuple(getattr(value, "shape", ())) if is_array else ()
+    return len(shape) == 2 or (len(shape) == 3 and bool({shape[0], shape[2]} & {1, 3, 4}))
 
 
 def _described(
