@@ -107,7 +107,10 @@ def _warn_of_twins(labels: set[str]) -> None:
     first: dict[str, str] = {}
     for label in sorted({unicodedata.normalize("NFC", each).strip() for each in labels}):
         key = unicodedata.normalize("NFKC", label).casefold().rstrip(".")
-        if len(key) > 1 and (twin := first.setdefault(key, label)) != label:
+        if (
+            not (len(label) == 1 and label.isalpha())
+            and (twin := first.setdefault(key, label)) != label
+        ):
             log.warning(
                 "%r and %r are two classes, spelled nearly alike; `srda rename` joins them",
                 *(twin, label),

@@ -3,6 +3,7 @@
 import ast
 import json
 import re
+import unicodedata
 from collections.abc import Mapping
 from contextlib import suppress
 from decimal import Decimal
@@ -51,6 +52,23 @@ def key_of(value: Any) -> str | None:
             raise BadRecord(f"Excel has shortened a number to {text}; format its column as text")
         return str(int(number))
     return None if not text or _MISSING.fullmatch(text) else text
+
+
+def number_of(value: Any) -> float:
+    """Raises ValueError for 1,050 too, in which the comma may be a decimal one or not.
+
+    >>> number_of("12,5"), number_of("1,050.5"), number_of("1.050,5"), number_of("1 050")
+    (12.5, 1050.5, 1050.5, 1050.0)
+    """
+    if not isinstance(value, str):
+        return float(value)
+    text = re.sub(r"(?<=\d) (?=\d{3}\b)", "", unicodedata.normalize("NFKC", value))
+    text = text.replace("\N{MINUS SIGN}", "-")
+    if re.fullmatch(r"-?\d{1,3}(,\d{3})+\.\d+", text):
+        text = text.replace(",", "")
+    elif re.fullmatch(r"-?(\d+|\d{1,3}(\.\d{3})+),(\d\d?|\d{4,})", text):
+        text = text.replace(".", "").replace(",", ".")
+    return float(text)
 
 
 def label_of(value: Any) -> str | None:

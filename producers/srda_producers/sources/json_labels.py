@@ -49,6 +49,18 @@ def _values(name: str, data: bytes) -> list[tuple[str, Any]]:
             value, at = decoder.raw_decode(text, start)
             values.append((f"line {line}", value))
             line += text.count("\n", start, at)
+    except json.JSONDecodeError as error:
+        rest = text[error.pos :]
+        cause = (
+            "it is cut short"
+            if not rest or error.msg.startswith("Unterminated")
+            else "it has a comment or a code fence"
+            if rest.startswith(("//", "/*", "#", "```"))
+            else "a comma follows the last item"
+            if rest[0] in "]}" and text[: error.pos].rstrip().endswith(",")
+            else error.msg
+        )
+        raise Unreadable(f"{name} is not valid JSON at line {error.lineno}: {cause}") from error
     except (ValueError, RecursionError) as error:
-        raise Unreadable(f"{name} is not valid JSON, or is cut short: {error}") from error
+        raise Unreadable(f"{name} is not valid JSON: {error}") from error
     return values

@@ -9,7 +9,7 @@ from pathlib import Path
 from srda_producers.sources.entry import Entry, refused
 from srda_producers.sources.finder import Finder
 from srda_producers.sources.json_labels import json_mentions
-from srda_producers.sources.mentions import Mention
+from srda_producers.sources.mentions import Mention, NotLabels
 from srda_producers.sources.options import Options, log
 from srda_producers.sources.splits import Splits, is_only_split
 from srda_producers.sources.spreadsheets import csv_mentions, workbook_mentions
@@ -32,7 +32,9 @@ def read_mentions(
         from srda_producers.sources.parquet import parquet_mentions  # slow to import
 
         return parquet_mentions([Path(name)], options)
-    return _READERS[kind](name, read(), options)
+    if not (data := read()):
+        raise NotLabels(f"{name} is empty")
+    return _READERS[kind](name, data, options)
 
 
 def finder_for(folder: str, options: Options) -> Finder:

@@ -84,7 +84,7 @@ def _receive(
                 for seconds, jpeg in frames(video, fps):
                     if closed.is_set():
                         return None
-                    is_camera, down = video.duration is None, False
+                    is_camera, down = video.duration is None and not video.size, False
                     if not (is_camera and waiting.full()):
                         put(frame_entry(url, seconds, partial(bytes, jpeg)))
                     elif not dropping:

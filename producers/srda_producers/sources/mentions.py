@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from srda_producers.sources.cells import key_of, label_of, text_of
+from srda_producers.sources.cells import key_of, label_of, number_of, text_of
 from srda_schemas import BadRecord, Box, SrdaError
 
 
@@ -55,7 +55,7 @@ class Mention:
         """From left, top and either right and bottom, or a width and a height, in pixels."""
         with self.checking():
             try:
-                left, top, right, bottom = numbers = [float(cell) for cell in cells]
+                left, top, right, bottom = numbers = [*map(number_of, cells)]
             except (TypeError, ValueError):
                 raise BadRecord(f"its box, {text_of(cells)}, is not four plain numbers") from None
             if max(numbers) <= 1 and any(0 < each < 1 for each in numbers):

@@ -145,8 +145,10 @@ def _is_whole(data: bytes) -> bool:
         ended = data.endswith(b"\0;")
     elif data.startswith(b"BM") and len(data) < int.from_bytes(data[2:6], "little"):
         ended = False
-    else:
-        ended = not data.endswith(bytes(4096))
+    else:  # uncompressed pixels may end in a little black
+        ended = not data.endswith(
+            bytes(1024 if data.startswith((b"BM", b"II", b"MM", b"P")) else 32)
+        )
     try:
         return ended and bool(picture(data, (8, 8)))
     except BadRecord:
