@@ -10,8 +10,6 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-import inflate64
-
 from srda_producers.pictures import MAX_BYTES, check_size
 from srda_producers.sources.kinds import head_of
 from srda_schemas import BadRecord, SrdaError
@@ -95,6 +93,8 @@ def _from_lzma(packed: bytes, size: int) -> bytes:
 
 def _from_deflate64(packed: bytes, size: int) -> bytes:
     """The inflater has no limit of its own, so it is fed a little at a time."""
+    import inflate64  # slow to import
+
     inflater, data = inflate64.Inflater(), bytearray()
     for start in range(0, len(packed), 1024):
         data += inflater.inflate(packed[start : start + 1024])
