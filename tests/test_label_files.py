@@ -72,12 +72,14 @@ def test_a_namesake_never_stands_in_for_a_missing_file(tmp_path):
     both, cat, dog = learned(source)
     assert "fits both" in both and cat == "cat/4.jpg x" and "no such file" in dog
     assert learned(source, images=tmp_path / "test")[0] == "test/1.jpg x"
+    with pytest.raises(SrdaError, match="no such file"):
+        open_source(table(tmp_path, "file,label\n2.jpg,x", name="test.csv"))
 
 
 def test_urls_are_found_only_in_a_folder_that_is_named(tmp_path):
     source = table(tmp_path, "url,label\nhttps://me:secret@example.com/a.jpg?key=secret,x", "a.jpg")
-    (letter,) = (entry.request() for entry in open_source(source))
-    assert "URL" in letter.reason and "--images" in letter.reason and "secret" not in str(letter)
+    with pytest.raises(SrdaError, match=r"https://example.com/a.jpg: it is a URL.*--images"):
+        open_source(source)
     assert learned(source, images=tmp_path) == ["a.jpg x"]
 
 
@@ -119,8 +121,8 @@ def test_cells_that_would_be_misread_name_the_cause(tmp_path, caplog):
     barcode, missing, *_ = found = learned(table(tmp_path, f"path,label\n{rows}", "a.jpg"))
     assert "Excel has shortened" in barcode and "NA stands for a missing value" in missing
     assert len(found) == 4 and "'Cat' and 'cat'" in caplog.text
-    (text,) = learned(parquet(tmp_path / "a.parquet", image=[str({"bytes": b"x"})], label=["x"]))
-    assert "holds text" in text
+    with pytest.raises(SrdaError, match="holds text"):
+        open_source(parquet(tmp_path / "a.parquet", image=[str({"bytes": b"x"})], label=["x"]))
     header = "path,label,xmin,ymin,xmax,ymax\n"
     rows = "a.jpg,x,.1,.1,.5,.5\na.jpg,x,5,5,1,1\na.jpg,x,1,,2,2\na.jpg,x,,,,"
     fractions, empty, partial, whole = learned(table(tmp_path, header + rows))

@@ -42,6 +42,7 @@ def as_pets(prefix):
         ("train2017", "PublicTest"),
         ("asl_alphabet_train", "asl_alphabet_test"),
         ("chest_train", "holdout"),
+        ("dogs_train", "unlabeled"),
         ("训练集", "测试集"),
     ],
 )
@@ -75,10 +76,16 @@ def test_test_images_are_not_learned_unasked(tree, train, others):
 
 @pytest.mark.parametrize(
     "classes",
-    [["bus", "train"], ["bullet_train", "test_tube"], ["invalid", "valid"], ["art", "photos"]],
+    [
+        ["bus", "train"],
+        ["bullet_train", "test_tube"],
+        ["invalid", "valid"],
+        ["art", "photos"],
+        ["xl", "y.part"],
+    ],
 )
 def test_classes_that_sound_like_a_layout(tree, classes):
-    source = tree(*(f"{name}/{name}_1.jpg" for name in classes))
+    source = tree(*(f"{name}/{name}_1.png" for name in classes))
     assert [entry.label for entry in open_source(source)] == classes
 
 
@@ -100,6 +107,8 @@ def test_a_wrapper_with_stray_files(tmp_path):
     [
         (["images/1.jpg"], "images, which names no class"),
         (["pets/photos/1.jpg"], "names no class|only the folder pets"),
+        (["img/1.jpg", "gt/1.png"], "parts of a data set"),
+        ([*below("train"), "extra/1.jpg"], "train and other folders, which are splits"),
         (["images/1.jpg", "masks/1.png"], "parts of a data set"),
         (["images/1.jpg", ("labels/1.txt", "0 .5 .5 .1 .1")], "labels/1.txt, as YOLO"),
         (["images/1.jpg", ("key.csv", "a,b\n1.jpg,cat")], "key.csv has no header.*--label-column"),

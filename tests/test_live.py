@@ -88,6 +88,14 @@ def test_files_that_are_replaced_moved_or_never_finished(quick, tmp_path, monkey
             until(batches, 1)
 
 
+def test_what_cannot_be_watched_is_refused_at_once(tmp_path, cli, model):
+    written(tmp_path, "a/pets/cat/1.png", "a/pets/dog/1.png", "b/images/1.png")
+    reasons = {"a": "only the folder pets", "b": "names no class", "c": "follows a folder"}
+    for name, reason in reasons.items():
+        cli("learn", tmp_path / name, "--watch", "--model", model, fails=reason)
+    assert not model.exists()
+
+
 def test_a_watched_folder_loses_nothing_over_a_restart(model, tmp_path, backbone):
     folder = tmp_path / "camera"
     files = {folder / f"c{seed % 4}/{seed}.jpg": noise(seed) for seed in range(1000)}

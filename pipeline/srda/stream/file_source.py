@@ -16,7 +16,7 @@ from srda.store.store import Store
 from srda.stream.chunks import Item, Position
 from srda.stream.source import FETCH_IMAGES, Basket, Read, Source
 from srda_producers.sources import Entry, open_source
-from srda_producers.sources.entry import refused
+from srda_producers.sources.entry import Refused
 from srda_producers.sources.live import is_live, live_entries
 from srda_schemas import Box, DeadLetter, LabelledImage, SrdaError, now
 
@@ -70,7 +70,7 @@ class FileSource(Source):
         basket = Basket(FETCH_IMAGES)
         for name, item in assignment:
             if name:
-                entry = self._by_name.get(name) or Entry(name[0], refused("it has been deleted"))
+                entry = self._by_name.get(name) or Entry(name[0], Refused("it has been deleted"))
                 item = item._replace(record=entry.record(item.record.timestamp))
             basket.add(item)
             if basket.full:

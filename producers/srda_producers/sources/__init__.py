@@ -8,7 +8,7 @@ from typing import Any
 
 from srda_producers.sources.cells import label_of
 from srda_producers.sources.contents import Contents
-from srda_producers.sources.entry import Entry, file_entry, refused, shown_url, source_of
+from srda_producers.sources.entry import Entry, Refused, file_entry, shown_url, source_of
 from srda_producers.sources.kinds import (
     COMPRESSED,
     LABEL_FILES,
@@ -22,6 +22,7 @@ from srda_producers.sources.label_files import (
     finder_for,
     read_mentions,
     report_unannotated,
+    require_usable,
 )
 from srda_producers.sources.labelling import tree_entries
 from srda_producers.sources.options import Options, log
@@ -29,7 +30,7 @@ from srda_producers.sources.splits import Splits
 from srda_producers.sources.trees import archive_tree, folder_tree
 from srda_producers.sources.values import SCHEME, named_dataset, value_entries
 from srda_producers.sources.video import video_entries
-from srda_schemas import DeadLetter, SrdaError
+from srda_schemas import SrdaError
 
 __all__ = ["Entry", "label_of", "open_source", "source_of"]
 
@@ -52,10 +53,8 @@ def open_source(
     options.apply(entries)
     if options.labelled:
         if not any(entry.label for entry in entries):
-            first = entries[0].request()
-            cause = f" ({first})" if isinstance(first, DeadLetter) else ""
             raise SrdaError(
-                f"no image in {name} has a label{cause}; give each image one, "
+                f"no image in {name} has a label; give each image one, "
                 "or name one class for all with --label"
             )
         _warn_of_twins({entry.label for entry in entries if entry.label})
@@ -91,7 +90,8 @@ def _entries(source: Any, splits: Splits, options: Options) -> list[Entry]:
         if options.needs_labels:
             report_unannotated([each.place for each in mentions if each.background])
         splits.of_files(name, [path.name])
-        return entries_of(name, mentions, finder_for(str(path.parent), options), splits, options)
+        entries = entries_of(name, mentions, finder_for(str(path.parent), options), splits, options)
+        return require_usable(name, entries)
     if kind == "video":
         return video_entries(name, options)
     if kind == "image":
@@ -99,7 +99,7 @@ def _entries(source: Any, splits: Splits, options: Options) -> list[Entry]:
     reason = f"{described(kind)}; {WHAT_IS_READ}"
     if options.labelled:
         raise SrdaError(f"{path} is {reason}")
-    return [Entry(name, refused(f"it is {reason}"))]  # the other files given are still classified
+    return [Entry(name, Refused(f"it is {reason}"))]  # the other files given are still classified
 
 
 def _warn_of_twins(labels: set[str]) -> None:

@@ -13,7 +13,17 @@ LABEL_COLUMNS = (
 )
 IMAGE_COLUMNS = (
     *("path", "file_path", "image_path", "file", "file_name", "image", "img", "img_path"),
-    *("image_name", "image_file", "file_paths", "image_id", "image_url", "url", "id"),
+    *(
+        "image_name",
+        "image_file",
+        "file_paths",
+        "image_id",
+        "photo",
+        "picture",
+        "image_url",
+        "url",
+        "id",
+    ),
 )
 _CORNERS = ("xmin ymin xmax ymax", "x1 y1 x2 y2", "left top right bottom")
 _SIZES = (

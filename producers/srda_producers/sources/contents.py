@@ -64,7 +64,7 @@ class Contents:
     def report_skipped(self) -> None:
         files = [item for kind, tree in self.others.items() if kind not in _NOTES for item in tree]
         if files:
-            hint = "; --fps takes frames from videos" if self.others.get("video") else ""
+            hint = "; --fps takes frames from a folder's videos" if self.others.get("video") else ""
             first = min(entry.source for _, entry in files)
             log.info("skipped what is no image: %s, of %d in all%s", first, len(files), hint)
 

@@ -19,7 +19,11 @@ def source_of(image: object) -> str:
     """A path as valid Unicode, even if its bytes are not UTF-8. Empty for anything else."""
     if not isinstance(image, str | os.PathLike):
         return ""
-    return os.fsencode(image).decode(errors="backslashreplace")
+    name = os.fsdecode(image)
+    try:
+        return name.encode(errors="surrogateescape").decode(errors="backslashreplace")
+    except UnicodeError:  # half of a surrogate pair, which JSON can hold
+        return name.encode(errors="backslashreplace").decode()
 
 
 def shown_url(source: str) -> str:
@@ -68,14 +72,14 @@ def file_entry(path: str | os.PathLike[str]) -> Entry:
     return Entry(os.fspath(path), partial(file_bytes, path))
 
 
-def refused(reason: object) -> Callable[[], bytes]:
+class Refused:
     """The reader of an entry that is already known to be bad."""
-    message = str(reason)
 
-    def read() -> bytes:
-        raise BadRecord(message)
+    def __init__(self, reason: object) -> None:
+        self.reason = str(reason)
 
-    return read
+    def __call__(self) -> bytes:
+        raise BadRecord(self.reason)
 
 
 class Slices:

@@ -21,8 +21,10 @@ PICTURES = RAW | {
     *("psd", "svg", "exr", "tga", "fits"),
 }
 _VIDEOS = {"mp4", "m4v", "mov", "mkv", "webm", "avi", "mpg", "mpeg", "wmv", "flv", "mts", "m2ts"}
-# Those that `filetype` lacks.
+# Those that `filetype` lacks or mistakes.
 _SIGNATURES = {
+    rb"PK\x03\x04": "zip",  # it takes one whose first class is xl or word for a document
+    rb"(?s)G.{187}G.{187}G.{187}G": "mts",
     rb"PAR1": "parquet",
     rb"P[1-6]\s+[#\d]": "pnm",
     rb"II\+\0|MM\0\+": "tif",
@@ -89,9 +91,9 @@ def kind_of(name: str, head: bytes) -> str:
     # Text has no such bytes, and may begin with the letters of a short signature.
     elif not kind and re.search(rb"[\0-\x08]", head) and (found := filetype.guess(head)):
         kind = "video" if found.mime.startswith("video/") else found.extension
-    if kind in (None, "zip") and suffix in ("xlsx", "xlsm", "npz", "pt", "pth", "ods"):
+    if kind in (None, "zip") and suffix in ("xlsx", "xlsm", "docx", "npz", "pt", "pth", "ods"):
         return suffix
-    if kind in ("lfs", "html") and suffix in PICTURES:  # the decoder says what it is
+    if suffix in PICTURES and kind not in ("zip", "tar"):  # if it is none, the decoder says so
         return "image"
     kind = kind or suffix
     return "image" if kind in PICTURES else "video" if kind in _VIDEOS else kind

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from srda_producers.sources.entry import Entry, refused
+from srda_producers.sources.entry import Entry, Refused
 from srda_producers.sources.finder import Finder
 from srda_producers.sources.json_labels import json_mentions
 from srda_producers.sources.mentions import Mention, NotLabels
@@ -22,7 +22,9 @@ _READERS: dict[str, Callable[[str, bytes, Options], list[Mention]]] = {
     **dict.fromkeys(["json", "jsonl", "ndjson"], json_mentions),
     "xml": voc_mentions,
 }
-_LABEL_FOLDER = re.compile(r"(?i).*(annot|label|meta|xml|csv|json|split).*|anns?")
+_LABEL_FOLDER = re.compile(
+    r"(?i)([a-z\d]+[_ -])?(annotations?|anns?|labels?|meta(data)?|xmls?|splits?|lists?)([_ -]\w+)?"
+)
 
 
 def read_mentions(
@@ -64,11 +66,18 @@ def entries_of(
     )
     entries = []
     for each in mentions:
-        entry = files.get(each.names) or Entry(each.place, each.read or refused(each.problem))
+        entry = files.get(each.names) or Entry(each.place, each.read or Refused(each.problem))
         problem = each.problem or (each.label_problem if options.needs_labels else None)
-        read = refused(problem) if problem else entry.read
+        read = Refused(problem) if problem else entry.read
         entries.append(Entry(entry.source, read, each.label, each.id, each.metadata, each.box))
-    _separate_ids(zip(mentions, entries, strict=True))
+    _separate_ids(zip(mentions, entries, strict=True), options)
+    return entries
+
+
+def require_usable(label_file: str, entries: list[Entry]) -> list[Entry]:
+    """If every row is bad, the cause is in how the file is read, and is told once."""
+    if entries and all(isinstance(entry.read, Refused) for entry in entries):
+        raise SrdaError(f"nothing in {label_file} can be used, such as {entries[0].request()}")
     return entries
 
 
@@ -77,17 +86,17 @@ def report_unannotated(places: list[str]) -> None:
         log.warning("left out what has no annotation: %s (%d in all)", places[0], len(places))
 
 
-def _separate_ids(rows: Iterable[tuple[Mention, Entry]]) -> None:
+def _separate_ids(rows: Iterable[tuple[Mention, Entry]], options: Options) -> None:
     """Under one id only one image would be kept. An image's further boxes get ids of their own."""
     first: dict[str, tuple[str, str, Box | None]] = {}
     for mention, entry in rows:
         if entry.id is None or mention.problem:
             continue
         place, source, box = first.setdefault(entry.id, (mention.place, entry.source, entry.box))
-        if source != entry.source:
+        if source != entry.source and options.labelled:  # requests are each answered
             raise SrdaError(
                 f"{mention.place} repeats the id {entry.id} of {place} for another image; if that "
                 "column names a sequence or a shoot, add --group-column id, or else rename it"
             )
-        if box != entry.box:
+        if source == entry.source and box != entry.box:
             entry.id = f"{entry.id}#{entry.box}"

@@ -8,7 +8,12 @@ from srda_producers.sources.annotations import Annotations, is_metadata, path_of
 from srda_producers.sources.contents import Contents
 from srda_producers.sources.entry import Entry, Tree
 from srda_producers.sources.kinds import LABEL_FILES, WHAT_IS_READ, stem_of, suffix_of
-from srda_producers.sources.label_files import entries_of, finder_for, report_unannotated
+from srda_producers.sources.label_files import (
+    entries_of,
+    finder_for,
+    report_unannotated,
+    require_usable,
+)
 from srda_producers.sources.layout import NoClasses, class_depth, folder_label
 from srda_producers.sources.mentions import NotLabels, Unreadable
 from srda_producers.sources.options import Options, log
@@ -54,7 +59,7 @@ def _labelled(contents: Contents, tree: Tree, splits: Splits, options: Options) 
         entries = annotations.joined()
         named = set(map(path_of, entries))
         report_unannotated([each.source for each in images if path_of(each) not in named])
-        return entries
+        return require_usable(contents.root, entries)
     if options.labels_from == "files" or not any(entry.label for entry in images):
         raise _no_labels(contents, doubt, list(annotations.errors.values()))
     if any(entry.box for entry in annotations.entries):
@@ -158,4 +163,5 @@ def _parquet_entries(contents: Contents, splits: Splits, options: Options) -> li
     kept = splits.of_files(contents.root, {parts[-1] for parts, _ in shards})
     paths = [Path(entry.source) for parts, entry in shards if parts[-1] in kept]
     finder = finder_for(contents.root, options)
-    return entries_of(str(paths[0]), parquet_mentions(paths, options), finder, splits, options)
+    entries = entries_of(str(paths[0]), parquet_mentions(paths, options), finder, splits, options)
+    return require_usable(contents.root, entries)

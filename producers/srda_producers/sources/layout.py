@@ -16,6 +16,7 @@ _CONTAINER = re.compile(
     r"(?i)(image|img|photos?|pictures?|pics|frames|data|data[ _-]?set|raw|all|files|jpe?g|png"
     r"|export|upload|obj_train_data|default)[ _-]?\d*"
 )
+_MASKS = re.compile(r"(?i)masks|labels|annotations|anns?|gt|ground[ _-]?truth|segmentations?")
 
 
 class NoClasses(SrdaError):
@@ -31,7 +32,10 @@ def class_depth(root: str, tree: Tree, *, archive: bool) -> int:
             parts, entry = next(item for item in tree if len(item[0]) > depth + 1)
             where = entry.source.rsplit("/", len(parts) - depth)[0]
         if len(folders) != 1:
-            if name := next(filter(_IMAGES.fullmatch, folders), None):
+            is_part = _CONTAINER if any(map(_MASKS.fullmatch, folders)) else _IMAGES
+            if name := next(
+                (f for f in folders if _IMAGES.fullmatch(f) or is_part.fullmatch(f)), None
+            ):
                 other = next(each for each in folders if each != name)
                 raise NoClasses(
                     f"{where}/{name} and {where}/{other} are parts of a data set, not classes; "

@@ -13,9 +13,11 @@ from srda_schemas import SrdaError
 _WORDS = {
     "train": "train training trainval trainset treino entrenamiento 训练 训练集 学習 学習用",
     "validation": "val valid validation validate valset dev eval evaluation 验证 验证集 検証",
-    "test": "test testing tests testset holdout pred teste prueba 测试 测试集 テスト",
+    "test": "test testing tests testset holdout pred predict prediction inference unlabeled "
+    "unlabelled unseen teste prueba 测试 测试集 テスト",
 }
 _SPLITS = {word: split for split, words in _WORDS.items() for word in words.split()}
+_NEVER_CLASSES = {"test", "val", "validation", "unlabeled", "unlabelled"}
 # These add nothing to a split's name, as in training_set, while test_tube is a class.
 _FILLERS = {
     *("set", "data", "dataset", "split", "image", "images", "img", "imgs", "label", "labels"),
@@ -71,8 +73,9 @@ class Splits:
                 )
             return names
         exact = {name for name in names if name.casefold() == asked.casefold()}
+        alike = {name for name in names if split_of(name) and split_of(name) == split_of(asked)}
         # What lies beside a folder of test images, in no split, is for training.
-        kept = exact or {name for name in names if (split_of(name) or "train") == split_of(asked)}
+        kept = exact or alike or names & ({""} if split_of(asked) == "train" else set())
         if names and not kept:
             raise MixedSplits(f"{where} has no split {asked}, only {', '.join(sorted(names)[:6])}")
         return kept
@@ -145,16 +148,19 @@ def _split_folders(folders: Mapping[str, Tree], depth: int) -> set[str]:
         if subfolders:
             alike[frozenset(f"/{each}" for each in subfolders)].add(name)
     found = {name for names in alike.values() if len({*map(split_of, names)}) > 1 for name in names}
+    if len(inside) == len(folders) and len({*map(split_of, inside)}) > 1 and any(inside.values()):
+        return set(inside)
     if found or len(folders) < 2:
         return found
-    # A folder of held-out images among the classes. Valid and invalid are classes themselves.
-    return {
-        name
-        for name, subfolders in inside.items()
-        if is_only_split(name)
-        and split_of(name) != "train"
-        and (subfolders & folders.keys() or name.casefold() in ("test", "val", "validation"))
-    }
+
+    def is_split(name: str) -> bool:
+        """Whether the one such name among the folders is a split. Valid and invalid are classes."""
+        if split_of(name) == "train":  # with classes in it, where the others have none
+            others = (parts for other in folders if other != name for parts, _ in folders[other])
+            return len(inside[name]) > 1 and all(len(parts) == depth + 2 for parts in others)
+        return bool(inside[name] & folders.keys()) or name.casefold() in _NEVER_CLASSES
+
+    return {name for name in inside if is_only_split(name) and is_split(name)}
 
 
 def _named_for_splits(files: Tree) -> dict[str, Tree]:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from srda_producers.pictures import check_size
-from srda_producers.sources.entry import Slices, refused
+from srda_producers.sources.entry import Refused, Slices
 from srda_schemas import BadRecord, SrdaError
 
 # A small file can unpack to terabytes, so each limit is a fixed part plus a multiple of its size.
@@ -50,7 +50,7 @@ class Spool:
         try:
             check_size(size)
         except BadRecord as error:
-            return refused(error)
+            return Refused(error)
         packed = self._codec.compress(unpack(), asbytes=True)
         self.kept.spend(len(packed))
         read = self._slices.append(packed)

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import IO, Any, cast
 
 from srda_producers.pictures import check_size
-from srda_producers.sources.entry import Slices, refused
+from srda_producers.sources.entry import Refused, Slices
 from srda_producers.sources.spool import Spool
 from srda_schemas import BadRecord, SrdaError
 
@@ -71,7 +71,7 @@ def tar_members(path: Path, kind: str) -> Iterator[tuple[bytes, Callable[[], byt
         if file.read(MAX_HEADER_BYTES).strip(b"\0"):
             raise tarfile.ReadError("more follows its end marker")
     for name, target in links.items():
-        readers[name] = readers.get(target, refused("it links to no file in the archive"))
+        readers[name] = readers.get(target, Refused("it links to no file in the archive"))
     for name, read in readers.items():
         yield name.encode(errors="surrogateescape"), read
 
@@ -89,5 +89,5 @@ def _in_place(slices: Slices, info: tarfile.TarInfo) -> Callable[[], bytes]:
     try:
         check_size(info.size)
     except BadRecord as error:
-        return refused(error)
+        return Refused(error)
     return slices.reader(info.offset_data, info.size)

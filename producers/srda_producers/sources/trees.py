@@ -29,9 +29,10 @@ _CODE_PAGES = {
 }
 
 
-def is_clutter(name: str) -> bool:
+def is_clutter(name: str, *, is_file: bool = False) -> bool:
     name = name.lower()
-    return name.startswith((".", "~$")) or name in _CLUTTER or name.endswith(_CLUTTER_ENDINGS)
+    unwanted = is_file and name.endswith(_CLUTTER_ENDINGS)
+    return unwanted or name.startswith((".", "~$")) or name in _CLUTTER
 
 
 def walk(
@@ -48,7 +49,7 @@ def walk(
     # A folder may be deleted while it is read.
     with suppress(OSError if skip_locked else FileNotFoundError), os.scandir(folder) as children:
         for child in children:
-            if is_clutter(child.name):
+            if is_clutter(child.name, is_file=not child.is_dir()):
                 continue
             below = (*parts, child.name)
             if child.is_dir():
@@ -78,7 +79,8 @@ def archive_tree(path: Path, kind: str, options: Options) -> Tree:
         name = name if isinstance(name, str) else name.decode(encoding, "surrogateescape")
         pieces = name.replace("\\", "/").split("/")
         parts = tuple(piece for piece in pieces if piece not in ("", ".", ".."))
-        if parts and pieces[-1] and not any(map(is_clutter, parts)):
+        wanted = parts and pieces[-1] and not is_clutter(parts[-1], is_file=True)
+        if wanted and not any(map(is_clutter, parts)):
             tree.append((parts, Entry(f"{path}/{'/'.join(parts)}", read)))
     return tree
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from srda_producers.pictures import file_bytes
 from srda_producers.sources.cells import plain
-from srda_producers.sources.entry import Entry, Slices, refused
+from srda_producers.sources.entry import Entry, Refused, Slices
 from srda_producers.sources.label_files import entries_of, finder_for
 from srda_producers.sources.mentions import Mention
 from srda_producers.sources.options import Options
@@ -72,7 +72,7 @@ def _listed(values: Any, options: Options) -> Iterator[Entry]:
         else:
             entry = Entry(mention.place, _spooled(spool, image), mention.label)
         if mention.label_problem and options.needs_labels:
-            entry.read = refused(mention.label_problem)
+            entry.read = Refused(mention.label_problem)
         yield entry
 
 
@@ -81,7 +81,7 @@ def _spooled(spool: Slices, image: Any) -> Callable[[], bytes]:
     try:
         return spool.append(file_bytes(image))
     except BadRecord as error:
-        return refused(error)
+        return Refused(error)
 
 
 def named_dataset(url: str) -> Any:

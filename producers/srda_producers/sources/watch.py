@@ -8,12 +8,12 @@ from functools import partial
 from pathlib import Path
 
 from srda_producers.pictures import file_bytes, picture
-from srda_producers.sources.entry import Entry, Tree, file_entry, refused
+from srda_producers.sources.entry import Entry, Refused, Tree, file_entry
 from srda_producers.sources.kinds import PICTURES, RAW, head_of, kind_of, stem_of, suffix_of
 from srda_producers.sources.layout import class_depth, folder_label
 from srda_producers.sources.options import Options
 from srda_producers.sources.splits import Splits
-from srda_producers.sources.trees import walk
+from srda_producers.sources.trees import folder_tree, is_clutter, walk
 from srda_schemas import BadRecord, SrdaError
 
 # The folder is listed again and again, because network shares send no word of changes.
@@ -40,6 +40,9 @@ def watched_entries(folder: str, options: Options) -> Generator[list[Entry]]:
         raise SrdaError(f"--watch follows a folder, and {folder} is none")
     if options.split or options.images or options.fps or options.labels_from == "files":
         raise SrdaError("--watch reads class folders of images, and no splits, tables or videos")
+    if options.needs_labels and len(_subfolders(folder)) == 1:  # it may only wrap the classes
+        tree = [item for item in folder_tree(Path(folder)) if suffix_of(item[0][-1]) in PICTURES]
+        class_depth(folder, tree, archive=False)
     watch = _Watch(folder, options)
     return watch.batches(watch.settled())  # a wrong layout is refused before anything starts
 
@@ -117,13 +120,17 @@ class _Watch:
         try:
             data = file_bytes(path)
         except BadRecord as error:  # a share's writer may hold it locked
-            entry.read, whole = refused(error), False
+            entry.read, whole = Refused(error), False
         else:
             entry.read, whole = partial(bytes, data), old or _is_whole(data)
         if _stamp(path) != file.stamp:
             return False
         file.done, file.wait = whole or last_chance, PATIENCE_SECONDS
         return file.done
+
+
+def _subfolders(folder: str) -> list[Path]:
+    return [each for each in Path(folder).iterdir() if each.is_dir() and not is_clutter(each.name)]
 
 
 def _stamp(path: str) -> Stamp | None:
