@@ -5,17 +5,20 @@ from typing import Annotated, Any
 from typer import Option
 
 from srda.cli import options
+from srda.cli.source_options import SourceOptions, with_source
 from srda.cli.terminal import count, plain, progress, say
-from srda_schemas import BadRecord, DeadLetter, SrdaError, clean_label
 
 
+@with_source
 def evaluate(
     source: options.Source,
     model: options.Model,
+    source_options: SourceOptions,
     as_json: options.Json = False,
     report: Annotated[Path | None, Option(metavar="FILE", help="Write an HTML report.")] = None,
-    label: options.Label = None,
-    label_column: options.LabelColumn = None,
+    normal: Annotated[
+        str | None, Option(metavar="LABEL", help="Show what an alarm on other images would catch.")
+    ] = None,
     alpha: options.Alpha = None,
     snapshot: options.Snapshot = None,
     backbone: options.MovedBackbone = None,
@@ -23,41 +26,55 @@ def evaluate(
 ) -> None:
     """Measure accuracy on labelled images, all against one snapshot."""
     from srda.inference.classifier import Classifier
-    from srda.ledger.names import Names
-    from srda.operations.evaluation import Tally
+    from srda.operations import evaluation
+    from srda.operations.report import Report
     from srda_producers.sources import open_source
 
     classifier = Classifier(
         model, alpha=alpha, snapshot=snapshot, backbone=backbone, threads=threads
     )
-    entries = open_source(source, label=label, label_column=label_column)
-    manifest = classifier.freeze().manifest
-    tally, names = Tally(manifest.counts), Names(manifest.edits)
+    entries, page = open_source(source, **source_options), Report(classifier.embedder)
     with progress() as bar:
-        answers = bar.track(
-            classifier.predict_entries(entries), len(entries), description="Scoring"
+        task = bar.add_task("Scoring", total=len(entries))
+        summary = evaluation.evaluate(
+            classifier,
+            entries,
+            normal=normal,
+            progress=lambda done, _: bar.update(task, completed=done),
+            on_rejected=lambda letter: say(f"rejected {letter}"),
+            on_wrong=page.add_picture if report else None,
         )
-        for answer, entry in zip(answers, entries, strict=True):
-            try:
-                if isinstance(answer, DeadLetter):
-                    raise BadRecord(answer.reason)
-                tally.add(names.name(clean_label(entry.label)), answer)
-            except BadRecord as error:
-                tally.rejected += 1
-                say(f"rejected {entry.source}: {error}")
-    if not tally.images:
-        raise SrdaError(f"no image in {source} could be scored")
-    summary: dict[str, Any] = tally.summary() | {"version": manifest.version}
     if report:
-        from srda.operations.report import html_report
-
-        report.write_text(html_report(summary, source, model), "utf-8", "backslashreplace")
+        report.write_text(page.html(summary, source, model), "utf-8", "backslashreplace")
     if as_json:
         print(json.dumps(summary))
-        return
-    print(f"top-1 {tally.top1:.2%}, top-5 {summary['top5']:.2%} on {count(tally.images, 'image')}")
+    else:
+        _show(summary)
+
+
+def _show(summary: dict[str, Any]) -> None:
+    from srda.scoring.operating_points import Share
+
+    images = count(summary["images"], "image")
+    print(f"top-1 {summary['top1']:.2%}, top-5 {summary['top5']:.2%} on {images}")
     if summary["unseen"]:
         print(f"The model lacks the class of {count(summary['unseen'], 'image')}, counted as wrong")
+    for name, title in [
+        ("coverage", "Accepted"),
+        ("precision", "Right when accepted"),
+        ("false_alarms", "False alarms"),
+        ("alarm_recall", "Alarms on the other images"),
+    ]:
+        if summary[name]:
+            print(f"{title}: {Share(**summary[name])}")
+    if summary["confused"]:
+        print("Taking only the surest answers:")
+        for point in summary["precision_curve"][::-4][::-1]:
+            print(f"{point['coverage']:>8.0%}  of them: {point['precision']:.1%} right")
+    if summary["alarm_curve"]:
+        print(f"An alarm on all but {plain(summary['normal'])}:")
+        for point in summary["alarm_curve"]:
+            print(f"{point['false_alarms']:>8.1%}  false alarms: {point['recall']:.1%} caught")
     if summary["confused"]:
         print("Lowest recall:")
         for name, recall in sorted(summary["recall"].items(), key=lambda item: item[1])[:5]:

@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
@@ -13,12 +12,12 @@ import numpy as np
 
 from srda.inference.calibration_cache import remembered
 from srda.scoring.calibration import Calibration, calibrate
+from srda.scoring.constants import FITTED
 from srda.scoring.discriminant import Discriminant
 from srda.scoring.head import Head
 from srda.scoring.rerank import Device
 from srda.scoring.rule import Rule
-from srda.scoring.shapes import Shape
-from srda.scoring.shared_covariance import SharedCovariance
+from srda.scoring.shared_covariance import ClassModel, SharedCovariance
 from srda.stats.classes import Classes
 from srda.store.follower import Follower
 from srda.store.manifest import Manifest
@@ -43,7 +42,7 @@ class Ready(NamedTuple):
 
 
 class _Built(NamedTuple):
-    shape: Shape
+    model: ClassModel
     shared_at: float  # the model's drift when its shared covariance was made
     drift: float  # the class's own
 
@@ -55,6 +54,14 @@ def factoring() -> Iterator[None]:
         yield
     except np.linalg.LinAlgError as error:
         raise SrdaError(str(error)) from error
+
+
+def with_present_names(rule: Rule, manifest: Manifest) -> Rule:
+    """Priors and the normal class follow the renames that were made since they were set."""
+    for edit in manifest.edits[rule.edits :] if rule.edits is not None else []:
+        if edit.action in ("rename", "alias") and edit.to:
+            rule = rule.renamed(edit.label, edit.to)
+    return rule
 
 
 class HeadCache:
@@ -86,8 +93,8 @@ class HeadCache:
         with self._lock:
             settings = self._store.settings()
             rule = settings.rule
-            if alpha is not None and alpha != rule.alpha:  # a temperature suits one rule only
-                rule = replace(rule, alpha=alpha, temperature=1.0)
+            if alpha is not None and alpha != rule.alpha:
+                rule = rule.untuned(alpha)
             version = settings.serve if self._version is None else self._version
             with factoring():
                 self.ready = self._store.read(lambda found: self._refresh(found, rule), version)
@@ -100,14 +107,14 @@ class HeadCache:
         if not manifest.images:
             self.ready = None
             raise self._store.untaught()
-        same_rule = old is not None and old.head.rule == rule
-        if old and same_rule and old.manifest.pooled == manifest.pooled:
-            if old.exact:
+        whole_rule, rule = with_present_names(rule, manifest), rule.scoring()
+        if old and old.head.rule.scoring() == rule and old.manifest.pooled == manifest.pooled:
+            if old.exact and old.head.rule == whole_rule:
                 return old._replace(manifest=manifest)
         else:
             self._changed_at = time.monotonic()
             self._classes = follower.advance(manifest)
-        if not same_rule and not (self._shared and self._shared[0].rule == rule):
+        if not (self._shared and self._shared[0].rule == rule):
             self._shared = self._calibrated = self._calibrating = None
             self._built = {}
         exact = not self._live or self._calibrated is None
@@ -123,18 +130,23 @@ class HeadCache:
         if self._shared is None or drift(self._shared[1]) > (0 if resting else SHARED_DRIFT):
             self._shared = SharedCovariance(classes, rule, np.float32), changes
         shared = self._shared[0]
-        shape: Callable[[int], Shape] = cache(lambda k: shared.shape(stored(k)))
+        model: Callable[[int], ClassModel] = cache(lambda k: shared.model(stored(k)))
         behind = False
         if self._live and rule.alpha != 0:
             behind = self._build(labels, classes, drift, resting, exact)
-            shape = [self._built[label].shape for label in labels].__getitem__
+            model = [self._built[label].model for label in labels].__getitem__
         if exact and (self._calibrated is None or self._calibrated[1] != changes):
-            state = f"{manifest.format} {manifest.history} {manifest.pooled} {rule}"
+            state = f"{manifest.format} {manifest.history} {manifest.pooled} {rule} {FITTED}"
             found = remembered(self._store.location, state, lambda: calibrate(classes, rule))
             self._calibrated = found, changes
         calibration = self._calibration(classes, rule, drift, resting and not behind)
-        discriminant = Discriminant(shared, classes.centres, shape, self._device())
-        head = Head(labels, classes.shares(), discriminant, lambda: calibration[0])
+        discriminant = Discriminant(shared, classes.centres, model, self._device())
+        prints = [follower.seen[label].prints for label in labels]
+        head = Head(
+            labels, classes.shares(), whole_rule, discriminant, lambda: calibration[0], prints
+        )
+        if self._live and head.copies:
+            head.copies.tree  # noqa: B018 (built here, so that no request waits for it)
         return Ready(manifest, head, not behind and changes == self._shared[1] == calibration[1])
 
     def _build(
@@ -167,7 +179,7 @@ class HeadCache:
             if optional and (time.monotonic() > deadline or (since == shared_at and not resting)):
                 return True
             built[labels[k]] = _Built(
-                shared.shape(classes.moments(k)), shared_at, seen[labels[k]].drift
+                shared.model(classes.moments(k)), shared_at, seen[labels[k]].drift
             )
         return False
 

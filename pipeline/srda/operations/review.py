@@ -1,9 +1,10 @@
-"""What a model holds, image by image, and which labels look wrong."""
+"""What a model holds, image by image: which labels look wrong, and which classes are weak."""
 
 import json
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -11,14 +12,17 @@ import pyarrow.compute as pc
 from scipy.special import log_softmax
 
 from srda.scoring.calibration import calibrate
-from srda.scoring.holdout import folds, scores_of, stacked
+from srda.scoring.holdout import trials, untrained
 from srda.scoring.rule import Rule
-from srda.stats.classes import Classes
 from srda.stats.rows import Array, Rows, groups
+from srda.store.claims import Kind
 from srda.store.snapshot import Snapshot
 from srda.store.tables import rows_of, signs_of
 
 _SHOWN = ["id", "label", "source", "metadata"]
+FEW_IMAGES = 10
+LOW_RECALL = 0.7
+_CONFUSIONS, _EXAMPLES = 20, 6
 
 
 @dataclass
@@ -29,6 +33,30 @@ class Image:
     metadata: dict[str, str]
     likelier: str | None = None  # the best of the other classes
     doubt: float | None = None  # the log of the odds on `likelier` against `label`
+
+
+class Confusion(NamedTuple):
+    label: str
+    mistaken_for: str
+    images: int
+    examples: list[str]  # the ids of the worst few
+
+
+class Need(NamedTuple):
+    """A class that needs more photographs."""
+
+    label: str
+    images: int
+    recall: float | None  # of its images that could be held out
+    reason: str
+
+
+class Findings(NamedTuple):
+    """Each list has the worst first."""
+
+    suspects: list[Image]
+    confusions: list[Confusion]
+    needy: list[Need]
 
 
 def held_rows(snapshot: Snapshot, label: str | None = None) -> Iterator[pa.Table]:
@@ -80,36 +108,82 @@ def by_class(snapshot: Snapshot, table: pa.Table) -> tuple[dict[int, Rows], dict
 
 
 def suspects(snapshot: Snapshot, limit: int, label: str | None = None) -> list[Image]:
-    """The likeliest mislabels first. Each image is scored by a model that never saw it."""
-    table, classes = learned(snapshot, label), snapshot.classes()
-    labels = list(snapshot.manifest.counts)
-    if len(labels) < 2 or not table.num_rows:
-        return []
+    """The likeliest mislabels first."""
+    return findings(snapshot, limit, label).suspects
+
+
+def findings(snapshot: Snapshot, limit: int = 50, label: str | None = None) -> Findings:
+    """Each image is scored by a model that saw neither it nor its look-alikes.
+
+    An image whose label a person has confirmed is no suspect.
+    """
+    table, labels = learned(snapshot, label), list(snapshot.manifest.counts)
+    doubts, rivals, fair = _doubts(snapshot, table)
+    ids, own = table["id"].to_pylist(), table["label"].to_pylist()
+    order = np.argsort(-doubts, kind="stable")[: np.isfinite(doubts).sum()].tolist()
+    confirmed = _confirmed(snapshot)
+    worst = [at for at in order if (ids[at], own[at]) not in confirmed][:limit]
+    shown = images_of(table.drop_columns("vector").take(pa.array(worst, pa.int64())))
+    suspects = [
+        replace(image, likelier=labels[rivals[at]], doubt=float(doubts[at]))
+        for at, image in zip(worst, shown, strict=True)
+    ]
+    mistakes, right = defaultdict(list), defaultdict(list)
+    for at in filter(fair.__getitem__, order):
+        right[own[at]].append(doubts[at] <= 0)
+        if doubts[at] > 0:
+            mistakes[own[at], labels[rivals[at]]].append(ids[at])
+    confusions = [Confusion(*pair, len(each), each[:_EXAMPLES]) for pair, each in mistakes.items()]
+    confusions.sort(key=lambda each: (-each.images, each.label, each.mistaken_for))
+    counts = snapshot.manifest.counts
+    needs = (_need(name, counts[name], right[name]) for name in labels if label in (None, name))
+    needy = sorted(filter(None, needs), key=lambda need: (need.recall or 0, need.images))
+    return Findings(suspects, confusions[:_CONFUSIONS], needy)
+
+
+def _doubts(snapshot: Snapshot, table: pa.Table) -> tuple[Array, Array, Array]:
+    """For each image: its doubt, or -inf if it cannot be held out; its rival; and whether it is
+    fair to count it, which it is not if the backbone was trained on it.
+    """
+    doubts, rivals = np.full(table.num_rows, -np.inf), np.zeros(table.num_rows, np.intp)
+    fair, classes = np.zeros(table.num_rows, bool), snapshot.classes()
+    if len(classes.centres) < 2:
+        return doubts, rivals, fair
     rows, places = by_class(snapshot, table)
-    doubts, rivals = np.full(table.num_rows, -np.inf), np.zeros(table.num_rows, dtype=np.intp)
+    for k, own in rows.items():
+        fair[places[k]] = untrained(classes, own)
     temperature = calibrate(classes, Rule()).temperature
-    for fold in folds(classes, rows):
-        at = np.concatenate([places[k][own] for k, own in fold.items()])
-        held = {k: rows[k][own] for k, own in fold.items()}
-        doubts[at], rivals[at] = _doubts(classes, held, temperature)
-    order = [
-        at for at in np.argsort(-doubts, kind="stable")[:limit].tolist() if doubts[at] > -np.inf
-    ]
-    found = table.drop_columns("vector").take(pa.array(order, pa.int64())).to_pylist()
-    return [
-        replace(_image(row), likelier=labels[rivals[at]], doubt=float(doubts[at]))
-        for at, row in zip(order, found, strict=True)
-    ]
+    for trial in trials(classes, rows, {k: np.ones(len(own), bool) for k, own in rows.items()}):
+        at = np.concatenate([places[k][held] for k, held in trial.places.items()])
+        logs = log_softmax(trial.scores(Rule()).classes / temperature, axis=1)
+        truth = np.arange(len(at)), trial.truth
+        given, logs[truth] = logs[truth], -np.inf
+        doubts[at], rivals[at] = logs.max(axis=1) - given, logs.argmax(axis=1)
+    return doubts, rivals, fair
 
 
-def _doubts(classes: Classes, held: dict[int, Rows], temperature: float) -> tuple[Array, Array]:
-    vectors, truth = stacked(held)
-    scores = scores_of(classes.without(held), Rule(), vectors).classes
-    logs = log_softmax(scores / temperature, axis=1)
-    each = np.arange(len(truth))
-    own = logs[each, truth]
-    logs[each, truth] = -np.inf
-    return logs.max(axis=1) - own, logs.argmax(axis=1)
+def _confirmed(snapshot: Snapshot) -> set[tuple[str, str]]:
+    """The id and label of each correction that moved nothing: "the label is right"."""
+    found = set()
+    for _, table in snapshot.ledger():
+        rows = table.select(["id", "claims"]).filter(signs_of(table) == 0)
+        claims = rows["claims"].combine_chunks()
+        owners, flat = claims.value_parent_indices().to_numpy(), claims.flatten()
+        newest = owners != np.append(owners[1:], -1)
+        kinds = flat.field("kind").to_numpy(zero_copy_only=False)
+        at = np.flatnonzero(newest & np.isin(kinds, [Kind.CORRECTED, Kind.RELABELLED]))
+        ids, labels = rows["id"].take(owners[at]), flat.field("label").take(at)
+        found.update(zip(ids.to_pylist(), labels.to_pylist(), strict=True))
+    return found
+
+
+def _need(label: str, images: int, right: list[bool]) -> Need | None:
+    recall = float(np.mean(right)) if right else None
+    if images < FEW_IMAGES:
+        return Need(label, images, recall, f"it has fewer than {FEW_IMAGES} images")
+    if recall is not None and recall < LOW_RECALL:
+        return Need(label, images, recall, "its images are often taken for another class")
+    return None
 
 
 def _image(row: dict[str, Any]) -> Image:

@@ -1,67 +1,89 @@
-"""Turn scores into probabilities, and say when a query is like nothing that was learned.
+"""Turn scores into probabilities, and say how unlike all that was learned a query is.
 
 Both are fitted on the classes' samples, held out, so both depend only on what was learned.
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import logsumexp, stdtrit
+from scipy.special import logsumexp, ndtri, stdtr
 
-from srda.scoring.discriminant import DEGREES_OF_FREEDOM, Scores
-from srda.scoring.holdout import folds, scores_of, stacked
+from srda.scoring.constants import FITTED, Constants
+from srda.scoring.discriminant import DEGREES_OF_FREEDOM
+from srda.scoring.holdout import FOLDS, sampled, scores_of
 from srda.scoring.rule import Rule
+from srda.scoring.shapes import signs
 from srda.stats.classes import Classes
 from srda.stats.rows import Array
 
 SAMPLE = 1000  # rows, over all classes
-ENOUGH = 200  # after which no further fold is scored
+ENOUGH = 400  # after which no further fold is scored
+TOO_FEW = 20  # held-out rows, below which stand-ins join them
+MANY_CLASSES = 10  # from here on, classes of one image tell more than the backbone's preset
+_IMAGINED = 40
 
 
 class Calibration(NamedTuple):
     temperature: float
     known: Array  # the familiarity of the held-out rows, sorted
 
-    def threshold(self, reject: float) -> float:
-        """The familiarity below which that share of known images falls."""
-        count = len(self.known)
-        if not reject or count < 3:
-            return -np.inf
-        if reject * (count + 1) >= 1:
-            return float(np.quantile(self.known, reject, method="weibull"))
-        # Too few rows to see that far into the tail: take it for a normal distribution's.
-        spread = self.known.std(ddof=1) * (1 + 1 / count) ** 0.5
-        return float(min(self.known[0], self.known.mean() + stdtrit(count - 1, reject) * spread))
+    @property
+    def median(self) -> float:
+        return float(np.median(self.known)) if len(self.known) else 0.0
+
+    def novelty(self, familiarity: Array) -> Array:
+        """The share (n,) of known images that look more familiar. With none to go by, 0."""
+        if (count := len(self.known)) < 3:
+            return np.zeros(len(familiarity))
+        ranks = np.arange(1, count + 1) / (count + 1)
+        below = np.interp(familiarity, self.known, ranks, right=1)
+        # Beyond the least familiar row, the tail is taken for a normal distribution's.
+        spread = self.known.std(ddof=1) * (1 + 1 / count) ** 0.5 + 1e-6
+        tail = stdtr(count - 1, (familiarity - self.known.mean()) / spread)
+        return 1 - np.where(familiarity < self.known[0], np.minimum(tail, below), below)
+
+    def matched(self, familiarity: Array, rule: Rule) -> Rule:
+        """The rule under which new images of known classes (n,) have the novelty that they should.
+
+        It is kept relative to the model's own estimate, so it stays right as the model grows.
+        """
+        if len(self.known) < 3:
+            return rule
+        shares = [np.clip(rule.reject, 0.02, 0.2), 0.5]
+        (low, middle), (own_low, _) = (
+            np.quantile(each, shares, method="weibull") for each in (familiarity, self.known)
+        )
+        stretch = (middle - low + 1e-6) / (self.median - own_low + 1e-6)
+        return replace(rule, known_shift=float(middle - self.median), known_stretch=float(stretch))
+
+    def tuned(self, rule: Rule) -> "Calibration":
+        """With known images where `srda tune` found them."""
+        known = self.median + rule.known_shift + rule.known_stretch * (self.known - self.median)
+        return self._replace(known=known)
 
 
-def calibrate(classes: Classes, rule: Rule) -> Calibration:
-    count = len(classes.centres)
-    chosen = np.unique(np.linspace(0, count - 1, min(count, SAMPLE)).round().astype(int)).tolist()
-    samples = {k: classes.moments(k).sample()[: -(-SAMPLE // count)] for k in chosen}
-    parts, truths, sizes = [], [], []
-    for fold in folds(classes, samples):
-        held = {k: samples[k][at] for k, at in fold.items()}
-        vectors, truth = stacked(held)
-        rest = classes.without(held)
+def calibrate(classes: Classes, rule: Rule, constants: Constants = FITTED) -> Calibration:
+    scores, truths, known = [], [], [np.empty(0)]
+    for trial in sampled(classes, SAMPLE, constants):
         try:
-            parts.append(scores_of(rest, rule, vectors))
+            found = trial.scores(rule, constants)
         except np.linalg.LinAlgError:  # the paper's rule, left with too few rows
             continue
-        truths.append(truth)
-        sizes.append(rest._replace(whole=None).typical_size())
+        scores.append(found.classes)
+        truths.append(trial.truth)
+        known.append(found.familiarity)
         if sum(map(len, truths)) >= ENOUGH:
             break
-    usual, size = 1.0, classes.typical_size()
-    if rule.alpha is None:  # what a small sample is pulled towards
-        usual = (classes.pooled.width + DEGREES_OF_FREEDOM) / 70 * (1 + 6 / size)
-    if not parts:
-        return Calibration(usual, np.empty(0))
-    scores = Scores(*map(np.concatenate, zip(*parts, strict=True)))
+    temperature = 1.0
     if rule.alpha is None:
-        # Classes of two or three are much worse with a row held out.
-        worse = (1 + 1.5 / float(np.mean(sizes)) ** 2) / (1 + 1.5 / size**2)
-        usual = fit_temperature(scores.classes, np.concatenate(truths), usual * worse) / worse
-    return Calibration(usual, np.sort(scores.familiarity))
+        temperature = constants.temperature * (classes.pooled.width + DEGREES_OF_FREEDOM)
+        temperature *= 1 + constants.temperature_when_few / classes.typical_size()
+        if scores:
+            temperature = fit_temperature(*map(np.concatenate, (scores, truths)), temperature)
+        if sum(map(len, known)) < TOO_FEW:
+            known.append(_stand_ins(classes, rule))
+    return Calibration(temperature, np.sort(np.concatenate(known)))
 
 
 def fit_temperature(scores: Array, truth: Array, usual: float, pull: float = 2.0) -> float:
@@ -76,3 +98,30 @@ def fit_temperature(scores: Array, truth: Array, usual: float, pull: float = 2.0
 
     found = minimize_scalar(loss, bounds=(-8, 8), method="bounded", options={"xatol": 1e-6})
     return float(usual * np.exp(found.x))
+
+
+def _stand_ins(classes: Classes, rule: Rule) -> Array:
+    """The familiarity of something like known images, in a model that has too few to hold out."""
+    single = [k for k, centre in enumerate(classes.centres) if centre.size == 1]
+    if classes.usual_distance and len(single) < MANY_CLASSES:
+        return _imagined(classes, rule, classes.usual_distance)
+    if len(single) < 3:
+        return np.empty(0)
+    # An image is at least as near to its own class as it is to the nearest other one.
+    known = []
+    for fold in filter(None, (single[:SAMPLE][at::FOLDS] for at in range(FOLDS))):
+        rest = classes.only(sorted(set(range(len(classes.centres))) - set(fold)))
+        queries = np.array([classes.centres[k].mean for k in fold], np.float32)
+        known.append(scores_of(rest, rule, queries).familiarity)
+    return np.concatenate(known)
+
+
+def _imagined(classes: Classes, rule: Rule, usual: float) -> Array:
+    """Points as far from the classes as new images usually are under this backbone."""
+    centres = [classes.centres[at % len(classes.centres)] for at in range(_IMAGINED)]
+    # Between two images of a class, the squared distance varies by about three tenths.
+    pairs = usual * (1 + 0.3 * ndtri(np.arange(1, _IMAGINED + 1) / (_IMAGINED + 1)))
+    squares = pairs * [(1 + 1 / centre.effective) / 2 for centre in centres]
+    steps = signs(_IMAGINED, width := classes.pooled.width) * np.sqrt(squares / width)[:, None]
+    queries = np.array([centre.mean for centre in centres]) + steps
+    return scores_of(classes, rule, queries.astype(np.float32)).familiarity

@@ -5,20 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from srda.scoring.rerank import Device, Reranker
-from srda.scoring.shapes import Dense, LowRank, Shape, product, squared
-from srda.scoring.shared_covariance import SharedCovariance
+from srda.scoring.rerank import Device, Measured, Reranker
+from srda.scoring.shapes import Dense, LowRank, product, squared
+from srda.scoring.shared_covariance import ClassModel, SharedCovariance
 from srda.stats.rows import Array
 from srda.stats.welford import Centre
 
-DEGREES_OF_FREEDOM = 30.0  # degrees of freedom of the Student-t score
-VOLUME = 0.3  # the weight of the log-determinant; a Gaussian's is 0.5
-LINEAR, LINEAR_DECAY = 1.6, 0.7  # the least-squares score weighs LINEAR × d / size ** LINEAR_DECAY
-GAIN = 0.9  # what a class alone knows counts GAIN × √(1 + d / size) times
-MARGIN, ALWAYS = 0.12, 5  # a shortlist ends this far behind the best, per dimension, but holds 5
-CLOSE, FINALISTS = 0.03, 7  # the same, by their sketches, for those then scored in full
-RIVAL, CENTRE, REMOTE = 0.4, 0.3, 0.4  # weights in the familiarity
-FLATTEN, RIVALS = 0.3, 9  # scores are divided by this power of the mean lead over so many rivals
+DEGREES_OF_FREEDOM = 30.0  # of the Student-t score
+MARGIN = 0.1  # a shortlist ends this far behind the best, for each feature
+CONTENDERS = 5  # but it holds so many at least
+RIVALS = 9  # a lead is measured over so many
 
 _BLOCK_SCORES = 2**22  # held at once
 _BLOCK_ROWS = 32  # queries a class: those that shortlist it then stay in the cache
@@ -30,17 +26,17 @@ class Scores(NamedTuple):
 
 
 class Discriminant:
-    """`shape(k)` may be on an older shared covariance. It is called only when a query needs it."""
+    """`model(k)` may be on an older shared covariance. It is called only when a query needs it."""
 
     def __init__(
         self,
         shared: SharedCovariance,
         centres: Sequence[Centre],
-        shape: Callable[[int], Shape],
+        model: Callable[[int], ClassModel],
         device: Device | None = None,
     ) -> None:
-        self.shared, self.shape = shared, shape
-        means = np.array([centre.mean for centre in centres])
+        self.shared, self.model = shared, model
+        self.means = means = np.array([centre.mean for centre in centres])
         self._origin = means.mean(axis=0)  # far-off data would otherwise cancel badly
         self._means = (means - self._origin).astype(shared.dtype)
         if shared.rule.alpha == 1:  # the shared covariance alone may be singular
@@ -48,19 +44,29 @@ class Discriminant:
         self._white = shared.factor.whiten(self._means.copy())
         self._norms = squared(self._white)
         if shared.rule.alpha is None:
+            fitted = shared.constants
             between = product(self._white.T, self._white.T) / len(means)
             total = Dense(np.eye(shared.width, order="F") + between, shared.dtype)
             # Ridge regression onto one-hot labels, with every class given the same weight.
             solved = total.whiten(total.whiten(self._white.copy()), transposed=True)
-            weight = shared.rule.linear * LINEAR * shared.width / shared.typical_size**LINEAR_DECAY
+            weight = shared.rule.linear * fitted.linear * shared.width
+            weight /= shared.typical_size**fitted.linear_decay
             self._linear = solved * shared.dtype.type(weight / len(means))
-            # A mean estimated from n rows makes every distance longer by 1 + 1/n.
-            sizes = np.array([centre.effective for centre in centres])
-            self._spread = (1 + 1 / sizes).astype(shared.dtype)
+            self._sizes = sizes = np.array([centre.effective for centre in centres])
+            self._allowance = ((1 + 1 / sizes) ** fitted.allowance).astype(shared.dtype)
             # Trust grows as n, but what n rows tell of a class's shape grows as its root.
-            self._gain = GAIN * np.sqrt(1 + shared.width / sizes)
+            self._own_weight = fitted.own * np.sqrt(1 + shared.width / sizes)
             self._scale = np.array([1 + shared.trust(centre) for centre in centres])
-            self._reranker = Reranker(shared.factor, self._means, shape, device)
+            self._reranker = Reranker(shared, self._origin, self._means, model, device)
+
+    def centred(self, queries: Array) -> Array:
+        """Less the mean of the class means (n, d)."""
+        return (queries - self._origin).astype(self.shared.dtype, order="C", copy=False)
+
+    def whitened(self, queries: Array) -> Array:
+        """Centred, and whitened by the shared covariance if the rule has one (n, d)."""
+        centred = self.centred(queries)
+        return centred if self.shared.rule.alpha == 1 else self.shared.factor.whiten(centred)
 
     def __call__(self, queries: Array, bias: Array | None = None) -> Scores:
         """`bias` (classes,) is what the caller will add, which the shortlist must allow for."""
@@ -71,8 +77,7 @@ class Discriminant:
         )
         for start in range(0, len(queries), step):
             at = slice(start, start + step)
-            centred = (queries[at] - self._origin).astype(self.shared.dtype, order="C", copy=False)
-            scores.classes[at], scores.familiarity[at] = score(centred, bias)
+            scores.classes[at], scores.familiarity[at] = score(self.centred(queries[at]), bias)
         return scores
 
     def _paper(self, queries: Array, _: Array | None) -> Scores:
@@ -83,82 +88,83 @@ class Discriminant:
             return Scores(linear := -(pooled + self.shared.factor.log_det) / 2, linear.max(axis=1))
         scores = np.empty((len(self._means), len(queries)))
         for k in range(len(scores)):
-            shape = self.shape(k)
+            shape = self.model(k).shape
             fresh = isinstance(shape, LowRank) and shape.shared is self.shared.factor
             known = pooled[:, k] if fresh and pooled is not None else None
             scores[k] = shape.distances(queries - self._means[k], known) + shape.log_det
         return Scores(scores.T / -2, scores.min(axis=0) / -2)
 
     def _default(self, queries: Array, bias: Array | None) -> Scores:
-        """The pooled score picks a shortlist, and each class on it adds what it alone knows."""
+        """The shared covariance picks a shortlist, and each class on it adds what it alone knows."""
+        # 1. Every class's first score.
         white = self.shared.factor.whiten(queries.copy())
         pooled, scores = self._pooled(white), product(white, self._linear)
-        scores += self._student(pooled / self._spread)
-        biased = scores if bias is None else scores + bias.astype(scores.dtype)
-        # 1. Each query's best classes (n, size), of which those near the first are measured.
-        count, size = len(self._means), self.shared.rule.shortlist
-        cut = max(count - (size or count), 0)
-        best = np.argpartition(biased, cut, axis=1)[:, cut:]
-        before = np.take_along_axis(biased, best, axis=1)
-        listed = self._near(before, MARGIN if size else np.inf, ALWAYS)
-        gains, rough = np.zeros(best.shape), np.zeros(best.shape, bool)
-        long = listed.sum(axis=1) > FINALISTS  # a shorter list is all scored in full anyway
-        gains[listed], rough[listed] = self._gains(queries, pooled, best, listed, long)
-        # 2. Where a sketch stood in for a class that is still near the first, the class itself.
-        # No other may win.
-        if rough.any():
-            final = rough & self._near(np.where(listed, before + gains, -np.inf), CLOSE, FINALISTS)
-            exact, _ = self._gains(queries, pooled, best, final, np.zeros_like(long))
-            _mend(gains, exact, final, rough & ~final)
-            first = (before + gains).max(axis=1, where=listed & (final | ~rough), initial=-np.inf)
-            np.minimum(gains, first[:, None] - before - 1e-2, out=gains, where=rough & ~final)
+        scores += self._student(pooled / self._allowance)
+        # 2. Each query's best classes in order (n, size), of which the first are measured.
+        best, listed = self._shortlist(scores if bias is None else scores + bias)
+        rows, which = np.nonzero(listed)[0], best[listed]
+        distances = pooled[rows, which]
+        found = self._reranker.measure(queries, white, rows, which, distances)
+        nearest = self._nearest(found)
+        gains = self._own_covariance(found, which, distances)
+        gains -= self._examples_weight(found, listed)[rows] * nearest
         # 3. The rest keep their order, below the whole shortlist.
-        lowest = (
-            each.min(axis=1, where=listed, initial=np.inf) for each in (before + gains, before)
-        )
-        shifts = (np.subtract(*lowest) - 1e-3)[:, None]
-        own = np.take_along_axis(scores, best, axis=1) + np.where(listed, gains, shifts)
-        scores += shifts.astype(scores.dtype)
-        np.put_along_axis(scores, best, own, axis=1)
-        return self._judged(scores, self._student(squared(white)))
+        starts = np.searchsorted(rows, np.arange(len(queries)))
+        before = scores[rows, which]
+        shifts = np.minimum.reduceat(before + gains, starts) - np.minimum.reduceat(before, starts)
+        scores[rows, which] += gains - shifts[rows] + 1e-3
+        # 4. A query is as familiar as it is near to any class, also one that does not win.
+        share = self.shared.constants.familiar_examples
+        to_mean = np.log(distances / (1 + 1 / self._sizes[which]) + 1e-3)
+        far = np.minimum.reduceat(share * nearest + (1 - share) * to_mean, starts)
+        return Scores(self._flattened(scores), -far)
 
-    def _near(self, scores: Array, margin: float, least: int) -> Array:
-        """A mask of each row's scores within the margin of its best, and of its `least` best."""
-        ordered = np.sort(scores, axis=1)
-        near = ordered[:, -1] - margin * (self.shared.width + DEGREES_OF_FREEDOM)
-        floors = np.minimum(near, ordered[:, -min(least, ordered.shape[1])])
-        return ~(scores < floors[:, None])
+    def _shortlist(self, scores: Array) -> tuple[Array, Array]:
+        count, most = scores.shape[1], self.shared.rule.shortlist
+        cut = max(count - (most or count), 0)
+        best = np.argpartition(scores, cut, axis=1)[:, cut:]
+        top = np.take_along_axis(scores, best, axis=1)
+        best = np.take_along_axis(best, order := np.argsort(-top, axis=1), axis=1)
+        top = np.take_along_axis(top, order, axis=1)
+        margin = MARGIN * (self.shared.width + DEGREES_OF_FREEDOM) if most else np.inf
+        listed = top >= top[:, :1] - margin
+        listed[:, :CONTENDERS] = True
+        return best, listed
 
-    def _gains(
-        self, queries: Array, pooled: Array, best: Array, chosen: Array, roughly: Array
-    ) -> tuple[Array, Array]:
-        """What their own covariances add to the chosen of `best`, and whether by a sketch.
-
-        `roughly` (n,) says for which queries a sketch will do.
-        """
-        rows, which = np.nonzero(chosen)[0], best[chosen]
-        known, scale, spread = pooled[rows, which], self._scale[which], self._spread[which]
-        found = self._reranker.measure(queries, rows, which, known, roughly[rows])
+    def _own_covariance(self, found: Measured, which: Array, pooled: Array) -> Array:
+        """What a class's own covariance changes in its score (pairs,)."""
+        scale, allowance = self._scale[which], self._allowance[which]
         # Dividing by `scale` makes the covariance a weighted mean of the shared one and its own.
-        own = self._student(found.distances * scale / spread)
-        own += VOLUME * (self.shared.width * np.log(scale) - found.log_dets)
-        return self._gain[which] * (own - self._student(known / spread)), found.rough
+        own = self._student(found.distances * scale / allowance)
+        own += (self.shared.width * np.log(scale) - found.log_dets) / 2
+        return self._own_weight[which] * (own - self._student(pooled / allowance))
 
-    def _judged(self, scores: Array, centre: Array) -> Scores:
-        """`centre` (n,) is the score of a class at the mean of all classes."""
-        best, count = scores.argmax(axis=1), min(RIVALS + 1, scores.shape[1])
-        top = np.sort(np.partition(scores, -count, axis=1)[:, -count:], axis=1)
-        own, rivals = top[:, -1], top[:, :-1] if count > 1 else centre[:, None]
-        # A class far from the others beats them easily, so its lead says less.
-        remote = self._student(self._norms[best] + 0.6 * self.shared.width)
-        familiarity = own - RIVAL * rivals[:, -1] - CENTRE * centre + REMOTE * remote
-        # One temperature would leave clear cases too sure, and close ones not sure enough.
-        leads = np.abs(own - rivals.mean(axis=1)) / (
-            0.08 * (self.shared.width + DEGREES_OF_FREEDOM)
+    def _nearest(self, found: Measured) -> Array:
+        """The log distance to the nearest examples, made fair to classes of any size (pairs,)."""
+        fitted = self.shared.constants
+        crowding = fitted.crowding * np.log(found.examples) - fitted.scarcity / found.examples
+        return found.nearest + crowding
+
+    def _examples_weight(self, found: Measured, listed: Array) -> Array:
+        """For each query (n,): the more examples its contenders have, the more they tell."""
+        fitted = self.shared.constants
+        contenders = np.nonzero(listed)[1] < CONTENDERS
+        count, coverage = (
+            each[contenders].reshape(len(listed), -1) for each in (found.examples, found.coverage)
         )
-        scores -= own[:, None]
-        scores *= ((leads + 1e-6) ** -FLATTEN)[:, None]
-        return Scores(scores, familiarity)
+        typical = np.exp(np.log(count).mean(axis=1))
+        weight = typical / (typical + fitted.half_examples) * coverage.mean(axis=1)
+        return self.shared.rule.examples * fitted.examples * self.shared.width * weight
+
+    def _flattened(self, scores: Array) -> Array:
+        """One temperature would leave clear cases too sure, and close ones not sure enough."""
+        count = min(RIVALS + 1, scores.shape[1])
+        top = np.sort(np.partition(scores, -count, axis=1)[:, -count:], axis=1)
+        scores -= top[:, -1:]
+        if count > 1:
+            leads = (top[:, -1] - top[:, :-1].mean(axis=1)) / (0.1 * self.shared.width)
+            scores *= ((leads + 1e-6) ** -self.shared.constants.flatten)[:, None]
+        return scores
 
     def _student(self, distances: Array) -> Array:
         return (
@@ -171,12 +177,3 @@ class Discriminant:
         distances += self._norms
         distances += squared(white)[:, None]
         return np.maximum(distances, 0, out=distances)
-
-
-def _mend(gains: Array, exact: Array, final: Array, rest: Array) -> None:
-    """Put in the exact gains. A query's sketches err alike, so shift the rest as those did."""
-    errors = np.zeros(gains.shape)
-    errors[final], gains[final] = exact - gains[final], exact
-    # The true class gains more than its sketch shows, so the largest error is left out.
-    total = errors.sum(axis=1) - errors.max(axis=1).clip(0)
-    gains += rest * (total / np.maximum(final.sum(axis=1) - 1, 1))[:, None]

@@ -1,11 +1,13 @@
-"""Distances between chosen queries and chosen classes."""
+"""A close look at chosen pairs of a query and a class: its own covariance, and its examples."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from srda.scoring.shapes import Dense, LowRank, Shape
+from srda.scoring.examples import Sphere
+from srda.scoring.shapes import Dense, LowRank
+from srda.scoring.shared_covariance import ClassModel, SharedCovariance
 from srda.stats.rows import Array, groups
 
 
@@ -22,42 +24,59 @@ Device = Callable[[Array, Sequence[Task]], list[Array]]
 class Measured(NamedTuple):
     """All (pairs,)."""
 
-    distances: Array
+    distances: Array  # under the class's covariance
     log_dets: Array  # of what the class adds to the shared covariance
-    rough: Array  # the distance is from a sketch
+    nearest: Array  # the log distance to its nearest examples
+    examples: Array  # how many it has
+    coverage: Array
 
 
 class Reranker:
+    """Means and queries have had `origin` subtracted."""
+
     def __init__(
-        self, shared: Dense, means: Array, shape: Callable[[int], Shape], device: Device | None
+        self,
+        shared: SharedCovariance,
+        origin: Array,
+        means: Array,
+        model: Callable[[int], ClassModel],
+        device: Device | None,
     ) -> None:
-        self._shared, self._means, self._shape, self._device = shared, means, shape, device
+        self._shared, self._origin, self._means = shared, origin, means
+        self._model, self._device = model, device
 
     def measure(
-        self, queries: Array, rows: Array, which: Array, pooled: Array, roughly: Array
+        self, queries: Array, white: Array, rows: Array, which: Array, pooled: Array
     ) -> Measured:
-        """The pairs, their shared distances, and a mask of those for which a sketch will do."""
-        kinds = 2 * which + roughly
-        used = np.bincount(kinds) > 0
-        present, places = np.flatnonzero(used).tolist(), (used.cumsum() - 1)[kinds]
-        distances, buffer = np.empty(len(which)), np.empty_like(queries)
-        log_dets, rough = np.empty(len(present)), np.zeros(len(present), bool)
-        tasks, spots, last = [], [], None
-        for place, (kind, at) in enumerate(zip(present, groups(places, len(present)), strict=True)):
-            if (k := kind // 2) != last:  # a class may be factored anew each time it is asked for
-                last, shape, mean = k, self._shape(k), self._means[k]
+        """`rows` and `which` are the pairs, and `pooled` their distances under `shared`."""
+        found = Measured(*np.empty((len(Measured._fields), len(which))))
+        present, places = np.unique(which, return_inverse=True)
+        projected: dict[Sphere, Array] = {}
+        tasks, spots = [], []
+        for k, at in zip(present.tolist(), groups(places, len(present)), strict=True):
+            shape, examples = self._model(k)
+            assert examples
+            if examples.sphere not in projected:
+                projected[examples.sphere] = self._project(queries, white, examples.sphere)
+            found.nearest[at] = examples.log_distances(projected[examples.sphere][rows[at]])
+            found.examples[at], found.coverage[at] = len(examples.points), examples.coverage
             # What a small class adds to its shared covariance holds on a newer one too.
-            base = shape.shared if isinstance(shape, LowRank) else self._shared
-            log_dets[place] = shape.log_det - base.log_det
+            base = shape.shared if isinstance(shape, LowRank) else self._shared.factor
+            found.log_dets[at] = shape.log_det - base.log_det
             if self._device and isinstance(shape, Dense):
-                tasks.append(Task(shape, mean, rows[at]))
+                tasks.append(Task(shape, self._means[k], rows[at]))
                 spots.append(at)
-                continue
-            centred = queries.take(rows[at], axis=0, out=buffer[: len(at)], mode="clip")
-            centred -= mean
-            sketch = shape.sketch if kind % 2 else None
-            distances[at] = (sketch or shape).distances(centred, pooled[at])
-            rough[place] = sketch is not None
+            else:
+                centred = queries[rows[at]]
+                centred -= self._means[k]
+                found.distances[at] = shape.distances(centred, pooled[at])
         if self._device and tasks:
-            distances[np.concatenate(spots)] = np.concatenate(self._device(queries, tasks))
-        return Measured(distances, log_dets[places], rough[places])
+            found.distances[np.concatenate(spots)] = np.concatenate(self._device(queries, tasks))
+        return found
+
+    def _project(self, queries: Array, white: Array, sphere: Sphere) -> Array:
+        """In a live head, a class's examples may be on an older sphere than the newest."""
+        if sphere is self._shared.sphere and np.array_equal(sphere.origin, self._origin):
+            return sphere.project(white)
+        shifted = queries + (self._origin - sphere.origin).astype(queries.dtype)
+        return sphere.project(sphere.factor.whiten(shifted))

@@ -1,6 +1,6 @@
 """A class's covariance, factored so as to give Mahalanobis distances."""
 
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -11,19 +11,8 @@ from srda.stats.rows import Array
 _UNPACK_FROM = 6  # queries; for fewer, unpacking the factor costs more than it saves
 
 
-class Sketch(NamedTuple):
-    """A distance as a share of the one under the shared covariance, less some squares."""
-
-    directions: Array  # (rank, d)
-    share: float
-
-    def distances(self, centred: Array, shared: Array) -> Array:
-        return np.maximum(self.share * shared - squared(product(centred, self.directions)), 0)
-
-
 class Shape(Protocol):
     log_det: float
-    sketch: Sketch | None  # a cheaper stand-in, which is only nearly right
 
     def distances(self, centred: Array, shared: Array | None = None) -> Array:
         """Squared distances (n,) of rows (n, d), which it may overwrite.
@@ -34,8 +23,6 @@ class Shape(Protocol):
 
 class Dense:
     """The inverse of the Cholesky factor, packed: d²/2 numbers."""
-
-    sketch: Sketch | None = None
 
     def __init__(self, lower: Array, dtype: DTypeLike) -> None:
         """`lower` is overwritten."""
@@ -75,8 +62,6 @@ class Dense:
 class LowRank:
     """A shared covariance plus RᵀR, inverted by Woodbury's identity: as many numbers as R."""
 
-    sketch: Sketch | None = None
-
     def __init__(self, shared: Dense, solved: Array, residuals: Array) -> None:
         """`solved` (m, d) is R times the shared covariance's inverse."""
         self.shared = shared
@@ -85,11 +70,11 @@ class LowRank:
         self.log_det = shared.log_det + inner.log_det
         (trmm,) = get_blas_funcs(("trmm",), dtype=solved.dtype)
         inverse = inner.whiten(np.eye(len(core))).astype(solved.dtype)
-        self._whole = Sketch(trmm(1.0, inverse, solved.T, side=1).T, 1.0)
+        self._directions = trmm(1.0, inverse, solved.T, side=1).T
 
     def distances(self, centred: Array, shared: Array | None = None) -> Array:
         shared = self.shared.distances(centred.copy()) if shared is None else shared
-        return self._whole.distances(centred, shared)
+        return np.maximum(shared - squared(product(centred, self._directions)), 0)
 
 
 def product(a: Array, b: Array) -> Array:
@@ -102,3 +87,9 @@ def product(a: Array, b: Array) -> Array:
 
 def squared(rows: Array) -> Array:
     return np.einsum("nd,nd->n", rows, rows)
+
+
+def signs(count: int, width: int) -> Array:
+    """Random ones and minus ones (count, width), the same on every machine and in every release."""
+    bits = np.random.PCG64(1).random_raw((count, width)) >> np.uint64(63)
+    return 2 * bits.astype(np.float32) - 1

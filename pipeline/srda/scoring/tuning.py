@@ -8,21 +8,19 @@ import numpy as np
 
 from srda.scoring.calibration import fit_temperature
 from srda.scoring.head import log_priors
-from srda.scoring.holdout import scores_of
+from srda.scoring.holdout import Trial
 from srda.scoring.rule import Rule
 from srda.scoring.sweep import alpha_sweep
-from srda.stats.classes import Classes
 from srda.stats.rows import Array
 
 ALPHAS = np.linspace(0, 0.95, 20)
-STEPS = {"trust": (0.4, 2.5), "ridge": (0.1, 0.35, 3.0), "linear": (0.0, 3.0)}
+STEPS = {
+    "examples": (0.3, 3.0),
+    "trust": (0.4, 2.5),
+    "ridge": (0.1, 0.35, 3.0),
+    "linear": (0.0, 3.0),
+}
 EVIDENCE = 1.5  # standard errors by which a change must win, or noise would pick the settings
-
-
-class Trial(NamedTuple):
-    classes: Classes
-    vectors: Array
-    truth: Array
 
 
 class Tuned(NamedTuple):
@@ -34,17 +32,17 @@ class Tuned(NamedTuple):
 
 
 def tune(trials: Sequence[Trial], labels: Sequence[str], base: Rule) -> Tuned:
-    """The result's temperature is the absolute one. Priors and the rest stay as in `base`."""
+    """The result's temperature is the absolute one. Priors and `reject` stay as in `base`."""
     truth = np.concatenate([trial.truth for trial in trials])
 
     def scores(rule: Rule) -> Array:
-        return np.concatenate([scores_of(t.classes, rule, t.vectors).classes for t in trials])
+        return np.concatenate([trial.scores(rule).classes for trial in trials])
 
     def beats(new: Array, old: Array) -> bool:
         wins, losses = int((new & ~old).sum()), int((old & ~new).sum())
         return wins - losses > EVIDENCE * (wins + losses) ** 0.5
 
-    rule = replace(base, alpha=None, trust=1.0, ridge=1.0, linear=1.0, temperature=1.0)
+    rule = plain = replace(base.untuned(None), **dict.fromkeys(STEPS, 1.0))  # type: ignore[arg-type]
     best = scores(rule)
     right = first = best.argmax(axis=1) == truth
     for name, values in STEPS.items():
@@ -53,7 +51,7 @@ def tune(trials: Sequence[Trial], labels: Sequence[str], base: Rule) -> Tuned:
             if beats(hits := tried.argmax(axis=1) == truth, right):
                 rule, best, right = candidate, tried, hits
 
-    paper = replace(rule, alpha=0.0, trust=1.0, ridge=1.0, linear=1.0)
+    paper = replace(plain, alpha=0.0)
     priors = log_priors(paper, labels, trials[0].classes.shares())
     swept = [alpha_sweep(t.classes, t.vectors, ALPHAS, base.epsilon, priors) for t in trials]
     by_alpha = np.concatenate(swept, axis=1) == truth

@@ -19,6 +19,8 @@ class Classes(NamedTuple):
     whole: "Classes | None" = None  # what rows were held out of
     # The keys of rows whose images the backbone was trained on. They cannot stand in for new ones.
     trained: Array = np.empty(0, np.uint64)
+    # The usual squared distance between two images of a class, if the backbone is a known one.
+    usual_distance: float | None = None
 
     def typical_size(self) -> float:
         """The geometric mean: one new class should not change how all others are treated."""
@@ -56,7 +58,12 @@ class Classes(NamedTuple):
             rest.revert(held[k])
             return rest
 
-        return Classes(centres, moments, pooled, self, self.trained)
+        return self._replace(centres=centres, moments=moments, pooled=pooled, whole=self)
+
+    def only(self, which: Sequence[int]) -> "Classes":
+        """Without the other classes, which must have one row each and so no scatter."""
+        centres = [self.centres[k] for k in which]
+        return self._replace(centres=centres, moments=lambda k: self.moments(which[k]), whole=self)
 
     def _weights(self) -> tuple[Array, float]:
         time = max(centre.time for centre in self.centres)

@@ -8,15 +8,16 @@ import numpy as np
 from srda.stats.rows import Array, Rows
 from srda.stats.welford import Centre, Residuals, Scatter
 
-KEPT_ROWS = 40
-SAMPLE_ROWS = 24  # fewer, so that a retraction leaves the sample as if the row had never come
+KEPT_ROWS = 2816
+SAMPLE_ROWS = 2048  # fewer, so that a retraction leaves the sample as if the row had never come
+_MIN_SCATTER_ROWS = 40
 
 
 class Moments:
     """A class's count, mean and scatter, and a sample of its rows.
 
-    While its rows are smaller than a scatter, `kept` holds them all and there is no scatter.
-    After that it holds those with the lowest keys, on which scores are calibrated.
+    While its rows are smaller than a scatter, there is no scatter. `kept` holds all rows up to
+    KEPT_ROWS, and then a sample. They are the class's examples, and scores are calibrated on them.
 
     >>> a, b = (Moments.of(Rows.of(np.array(x))) for x in ([[0.0], [2.0]], [[4.0]]))
     >>> (a + b).centre.mean, (a + b).lower()
@@ -28,6 +29,7 @@ class Moments:
         self._centre, self._kept, self._scatter = centre, kept, scatter
         self._waiting: list[Rows] = []
         self._waiting_rows = 0
+        self._candidates: list[Rows] = []  # in the centre and the scatter, and not yet in `kept`
 
     @classmethod
     def empty(cls, width: int) -> Self:
@@ -41,17 +43,12 @@ class Moments:
 
     @property
     def centre(self) -> Centre:
-        return self.parts()[0]
+        self._absorb()
+        return self._centre
 
     def parts(self) -> tuple[Centre, Rows, Scatter | None]:
-        if self._waiting_rows:
-            rows = Rows.join(self._waiting)
-            self._waiting, self._waiting_rows = [], 0
-            self._centre, residuals = self._centre.update(rows)
-            if self._scatter:
-                self._scatter.add(residuals)
-                rows = _lowest(rows)
-            self._keep(Rows.join([self._kept, rows]), None if len(self._kept) else residuals)
+        self._absorb()
+        self._trim()
         return self._centre, self._kept, self._scatter
 
     def update(self, rows: Rows) -> None:
@@ -60,7 +57,7 @@ class Moments:
             self._waiting.append(rows)
             self._waiting_rows += len(rows)
             if self._waiting_rows >= self.width:
-                self.parts()
+                self._absorb()
 
     def revert(self, rows: Rows) -> None:
         """Take out rows that were added. Raises ValueError, changing nothing, if some were not."""
@@ -99,7 +96,8 @@ class Moments:
 
     def sample(self) -> Rows:
         """The same rows, in the same order, whenever the class holds the same images."""
-        return _lowest(self.parts()[1])[:SAMPLE_ROWS]
+        kept = self.parts()[1]
+        return kept[_sample_order(kept)[:SAMPLE_ROWS]]
 
     def copy(self) -> "Moments":
         centre, kept, scatter = self.parts()
@@ -123,16 +121,42 @@ class Moments:
         centre = Centre(a.size + b.size, a.mean + shift * (m / (n + m)), n + m, nn + mm, time)
         return Moments(centre, _lowest(Rows.join([kept, more])), scatter)
 
-    def _keep(self, rows: Rows, residuals: Residuals | None) -> None:
-        """`residuals` are those of all the rows, if already known."""
-        if self._scatter is None and len(rows) > max(KEPT_ROWS, self.width // 2):
+    def _absorb(self) -> None:
+        """Add the waiting rows to the centre and the scatter."""
+        if not self._waiting_rows:
+            return
+        rows, first = Rows.join(self._waiting), not self._centre.size
+        self._waiting, self._waiting_rows = [], 0
+        self._centre, residuals = self._centre.update(rows)
+        self._candidates.append(rows)
+        if self._scatter:
+            self._scatter.add(residuals)
+        elif self._centre.size > max(_MIN_SCATTER_ROWS, self.width // 2):
+            whole = Rows.join([self._kept, *self._candidates])
             self._scatter = Scatter(self.width, time=self._centre.time)
-            self._scatter.add(residuals or Centre.empty(self.width).update(rows)[1])
-        self._kept = _lowest(rows) if self._scatter else rows
+            self._scatter.add(residuals if first else Centre.empty(self.width).update(whole)[1])
+        # Choosing the sample reads every kept row, so it waits for about as many new ones.
+        if sum(map(len, self._candidates)) >= KEPT_ROWS:
+            self._trim()
+
+    def _trim(self) -> None:
+        if self._candidates:
+            rows, self._candidates = Rows.join([self._kept, *self._candidates]), []
+            self._kept = _lowest(rows) if self._scatter else rows
 
 
 def _lowest(rows: Rows) -> Rows:
-    return rows[np.lexsort((rows.times, rows.keys()))[:KEPT_ROWS]]
+    return rows[_sample_order(rows)[:KEPT_ROWS]] if len(rows) > KEPT_ROWS else rows
+
+
+def _sample_order(rows: Rows) -> Array:
+    """A shuffle that depends only on the rows. Under a half-life, heavier ones tend to come first.
+
+    It is Efraimidis and Spirakis's weighted sampling, with each row's key as its random number.
+    """
+    keys = rows.keys()
+    waits = -np.log1p((keys >> np.uint64(11)) * -(2.0**-53))
+    return np.lexsort((keys, np.log2(waits + 1e-300) - rows.times))
 
 
 def _without(rows: Rows, gone: Rows) -> Rows:

@@ -8,6 +8,8 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from srda.scoring.constants import USUAL_DISTANCES
+from srda.scoring.copies import Fingerprints, fingerprints
 from srda.stats.classes import Classes
 from srda.stats.moments import Moments
 from srda.stats.welford import Centre
@@ -28,6 +30,7 @@ class Seen(NamedTuple):
     centre: Centre
     tail: Signed
     drift: float  # the sum of the shares of its weight that each change has added or removed
+    prints: Fingerprints  # of the rows in its file and its tail
 
 
 class Follower:
@@ -65,9 +68,15 @@ class Follower:
         def see(label: str) -> tuple[Seen, float]:
             line, old, tail = manifest.classes[label], self.seen.get(label), tails[label]
             if old and label in grown:
-                centre, tail = tail.moved(old.centre), Signed.join([old.tail, tail])
+                centre, prints = old.centre, old.prints
             else:
-                centre = snapshot.centre(label, tail)
+                centre, kept, _ = snapshot.moments(label, Signed.empty(snapshot.width)).parts()
+                prints = Fingerprints(fingerprints(kept.vectors))
+            centre = tail.moved(centre)
+            pairs = zip(prints, tail, strict=True)
+            prints = Fingerprints(*(np.vstack([a, fingerprints(b.vectors)]) for a, b in pairs))
+            if old and label in grown:
+                tail = Signed.join([old.tail, tail])
             turned = _weight(centre)
             if old and old.history == manifest.history and old.line.chunk <= line.chunk:
                 # Format 1 kept no turnover, and there the change in weight is all that shows.
@@ -76,7 +85,8 @@ class Follower:
                     _difference(turned, _weight(old.centre)),
                 )
             drift = (old.drift if old else self._begun) + _share(turned, _weight(centre))
-            return Seen(manifest.history, line, manifest.ledger_rows, centre, tail, drift), turned
+            now = Seen(manifest.history, line, manifest.ledger_rows, centre, tail, drift, prints)
+            return now, turned
 
         with ThreadPoolExecutor(_READERS) as pool:
             found = chain(map(see, grown), pool.map(see, refiled))
@@ -93,7 +103,9 @@ class Follower:
         def moments(k: int) -> Moments:
             return snapshot.moments(labels[k], seen[k].tail)
 
-        return Classes([each.centre for each in seen], moments, pooled, trained=snapshot.trained)
+        network, centres = manifest.backbone.network, [each.centre for each in seen]
+        usual = USUAL_DISTANCES.get((network.architecture, snapshot.width)) if network else None
+        return Classes(centres, moments, pooled, trained=snapshot.trained, usual_distance=usual)
 
 
 def _extends(new: ClassLine, old: ClassLine) -> bool:

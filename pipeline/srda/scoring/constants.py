@@ -1,0 +1,51 @@
+"""Every fitted number of the default rule. docs/accuracy.md gives the formulas.
+
+`python -m benchmarks fit` fits them again, on validation images of all the benchmark's data sets.
+In the comments d is the number of features, n a class's size, and m the typical class size.
+"""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Constants:
+    # The shared covariance gets a ridge of (ridge + ridge_when_few / m) × its mean variance.
+    ridge: float = 0.25
+    ridge_when_few: float = 16.0
+    # A mean of n rows is uncertain, so distances to it are divided by (1 + 1/n) ** allowance.
+    allowance: float = 0.8
+    # The least-squares score weighs linear × d / m ** linear_decay.
+    linear: float = 5.0
+    linear_decay: float = 0.7
+    # A class of half_trust × d rows trusts its own covariance as much as the shared one.
+    half_trust: float = 3.5
+    # What its own covariance changes in its score counts own × √(1 + d/n) times.
+    own: float = 0.75
+    # The nearest examples weigh up to examples × d, and half of that if classes have half_examples.
+    examples: float = 1.5
+    half_examples: float = 33.0
+    # The more examples, the nearer some are by chance: the log distance gains crowding × log n,
+    # and loses scarcity / n, since the very few that a new class has are farther still.
+    crowding: float = 0.07
+    scarcity: float = 0.4
+    # Scores are divided by this power of the best one's lead over its rivals.
+    flatten: float = 0.3
+    # With little to hold out, the temperature is temperature × d × (1 + temperature_when_few / m).
+    temperature: float = 0.036
+    temperature_when_few: float = 3.0
+    # The share of the nearest examples in familiarity. The rest is the distance to the mean.
+    familiar_examples: float = 0.7
+    # Look-alikes are within a share of their class's median squared distance: `plain_cut` where
+    # images were taken one by one, and `burst_cut` where they were taken in bursts.
+    plain_cut: float = 0.25
+    burst_cut: float = 0.85
+
+
+FITTED = Constants()
+
+# By a preset's architecture and width: the median squared distance between the embeddings of two
+# images of one class. It gives "unknown" a meaning before any image can be held out.
+USUAL_DISTANCES = {
+    ("mobilenetv3_large_100", 960): 0.08,
+    ("resnet18", 512): 0.19,
+}
