@@ -12,6 +12,14 @@ from srda.store.statistics import moments_bytes, moments_from
 from tests.support import assert_close
 
 
+@pytest.fixture(autouse=True, scope="module")
+def small_samples():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("srda.stats.moments.KEPT_ROWS", 60)
+        patch.setattr("srda.stats.moments.SAMPLE_ROWS", 30)
+        yield
+
+
 @st.composite
 def parts(draw):
     """Batches of rows, far from the origin, with or without a half-life."""
@@ -72,3 +80,8 @@ def test_a_row_that_was_never_learned_cannot_be_reverted():
     with pytest.raises(ValueError, match="never learned"):
         moments.revert(Rows.of(np.ones((1, 3))))
     assert_describes(moments, [rows])
+
+
+def test_under_a_half_life_the_sample_favours_new_rows():
+    rows = Rows(np.random.default_rng(0).normal(size=(2000, 3)), np.linspace(0, 20, 2000))
+    assert np.median(Moments.of(rows).sample().times) > 18

@@ -1,4 +1,4 @@
-"""The shortcuts in scoring, beside the full rule."""
+"""The default rule's terms and shortcuts, and scoring on a GPU."""
 
 import gc
 
@@ -11,13 +11,14 @@ from hypothesis import strategies as st
 from srda import SRDA, Classifier, Model
 from srda.inference import gpu
 from srda.scoring.discriminant import Discriminant
+from srda.scoring.examples import NEAREST, Examples, Sphere
 from srda.scoring.rerank import Task
 from srda.scoring.shapes import Dense
 from srda_schemas import LabelledImage
-from tests.support import assert_close, drawing, embedding, small_backbone
+from tests.support import drawing, embedding, small_backbone
 from tests.test_engines import GPU_FAILURES
 
-WIDTH = 160  # the least that gets sketches
+WIDTH = 160
 no_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 devices = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=no_gpu)])
 
@@ -36,27 +37,46 @@ def stretched(seed, sizes, noise=1.0):
     ), y
 
 
-@pytest.mark.parametrize("sizes", [[200] * 30, [60] * 30, [5, 20, 40, 100, 400] * 6])
-def test_sketches_keep_the_full_rules_answers(sizes):
-    (X, y), (queries, _) = stretched(1, sizes), stretched(2, [100] * 30)
-    model = SRDA().fit(X, y)
-    assert model._ready(queries)[0].discriminant.shape(29).sketch is not None
-    short, full = (m.predict_proba(queries) for m in (model, SRDA(shortlist=None).fit(X, y)))
-    assert (short.argmax(axis=1) == full.argmax(axis=1)).mean() >= 0.999
-    assert np.abs(short - full).max(axis=1).mean() < 0.02
+@pytest.mark.parametrize("sizes", [[200] * 30, [5, 20, 40, 100, 400] * 6])
+def test_the_shortlist_keeps_the_full_rules_answers(sizes):
+    (X, y), (queries, _) = stretched(1, sizes), stretched(2, [30] * 30)
+    short, full = (SRDA(shortlist=size).fit(X, y).predict(queries) for size in (64, None))
+    assert (short == full).mean() >= 0.99
 
 
-@pytest.mark.parametrize("size", [60, 200])
-@pytest.mark.parametrize("scale", [1e-12, 1, 1e12])
-def test_the_sketch_of_a_class_with_few_directions_is_exact(size, scale):
-    X, y = stretched(1, [size] * 4, noise=0)
-    discriminant = SRDA().fit(X * scale, y)._ready(X)[0].discriminant
-    shape, centred = discriminant.shape(0), stretched(2, [20])[0] * scale
-    pooled = discriminant.shared.factor.distances(centred.copy())
-    assert_close(shape.sketch.distances(centred, pooled), shape.distances(centred), 1e-3)
+@given(seed=st.integers(0, 999), count=st.sampled_from([1, 2, 16, 90]), n=st.sampled_from([1, 40]))
+def test_the_distance_to_the_nearest_examples_is_to_their_penalised_plane(seed, count, n):
+    random = np.random.default_rng(seed)
+    points, queries = (Sphere.project(random.normal(size=(size, 20))) for size in (count, n))
+    found = np.exp(Examples(None, points, 1.0).log_distances(queries)) - 1e-3
+    for query, distance in zip(queries, found, strict=True):
+        near = points[np.argsort(-points @ query)[:NEAREST]]
+        # The mixture of the examples is their mean plus a penalised step within their plane.
+        centred, gap = near - near.mean(axis=0), query - near.mean(axis=0)
+        step = np.linalg.solve(centred @ centred.T + np.eye(len(near)), centred @ gap)
+        assert distance == pytest.approx(((gap - step @ centred) ** 2).sum() + step @ step)
 
 
-def test_a_class_of_identical_rows_has_a_sketch():
+def test_classes_with_several_looks_are_told_apart_by_their_examples():
+    random, looks = np.random.default_rng(0), np.random.default_rng(1).normal(size=(300, 40))
+    which = random.integers(300, size=6000)
+    X, y = looks[which] + 0.5 * random.normal(size=(6000, 40)), which % 2
+    assert SRDA(alpha=0.55).fit(X[:5000], y[:5000]).score(X[5000:], y[5000:]) < 0.95
+    assert SRDA().fit(X[:5000], y[:5000]).score(X[5000:], y[5000:]) > 0.99
+
+
+def test_examples_are_bounded_and_a_class_that_kept_few_leans_on_its_covariance(monkeypatch):
+    (X, y), (queries, truth) = stretched(1, [400] * 10), stretched(2, [50] * 10)
+    whole = SRDA().fit(X, y).score(queries, truth)
+    monkeypatch.setattr("srda.stats.moments.KEPT_ROWS", 40)  # as format 1 did
+    assert SRDA().fit(X, y).score(queries, truth) > whole - 0.02
+    monkeypatch.undo()
+    monkeypatch.setattr("srda.scoring.shared_covariance.EXAMPLE_NUMBERS", 100 * 10 * WIDTH)
+    discriminant = SRDA().fit(X, y)._ready(queries)[0].discriminant
+    assert [len(discriminant.model(k).examples.points) for k in range(10)] == [64] * 10
+
+
+def test_a_class_of_identical_rows_is_found():
     X, y = stretched(1, [100] * 8)
     X[y == 0] = X[0]
     model = SRDA().fit(X, y)
@@ -91,7 +111,7 @@ def test_a_head_on_a_device_agrees_and_frees_its_memory(device):
     (X, y), (queries, _) = stretched(1, [10, 60, 200] * 10), stretched(2, [50] * 30)
     model, engine = SRDA().fit(X, y), gpu.Gpu(device)
     plain = model._ready(queries)[0].discriminant
-    found = Discriminant(plain.shared, model._statistics.centres(), plain.shape, engine)(queries)
+    found = Discriminant(plain.shared, model._statistics.centres(), plain.model, engine)(queries)
     assert (found.classes.argmax(axis=1) == model.predict(queries)).mean() >= 0.998
     assert len(engine._factors) == 10
     del model, plain

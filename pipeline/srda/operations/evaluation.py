@@ -159,7 +159,9 @@ class Tally:
         if accepted.dtype == bool:
             found |= {"precision": Share.of(right[accepted]), "coverage": Share.of(accepted)}
         if alarm.dtype == bool and alarms_tuned:
-            found["false_alarms"], found["alarm_recall"] = map(Share.of, (alarm[normal], alarm[~normal]))
+            found["false_alarms"], found["alarm_recall"] = map(
+                Share.of, (alarm[normal], alarm[~normal])
+            )
         odds = normal_probability if len(self._labels) > 1 else np.full(len(right), np.inf)
         return {name: share and share._asdict() for name, share in found.items()} | {
             "precision_curve": _precision_curve(right, probability),
@@ -189,7 +191,9 @@ def _alarm_curve(normal: Array, odds: Array, familiarity: Array) -> list[dict[st
     curve = []
     for rate in FALSE_ALARM_RATES if not normal.all() else ():
         with suppress(Unsupported):
-            raised = alarm_for("", odds[normal], familiarity[normal], rate).raised(odds, familiarity)
+            raised = alarm_for("", odds[normal], familiarity[normal], rate).raised(
+                odds, familiarity
+            )
             rates = float(raised[normal].mean()), float(raised[~normal].mean())
             curve.append(dict(zip(("false_alarms", "recall"), rates, strict=True)))
     return curve

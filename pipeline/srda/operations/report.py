@@ -32,5 +32,9 @@ class Report:
 
         text = (files(__package__) / "report.html").read_text("utf-8")
         return jinja2.Template(text, autoescape=True).render(
-            summary, source=source, model=model, pictures=self._pictures, most_pictures=MOST_PICTURES
+            summary,
+            source=source,
+            model=model,
+            pictures=self._pictures,
+            most_pictures=MOST_PICTURES,
         )

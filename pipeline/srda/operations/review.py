@@ -164,7 +164,7 @@ def _doubts(snapshot: Snapshot, table: pa.Table) -> tuple[Array, Array, Array]:
 
 def _confirmed(snapshot: Snapshot) -> set[tuple[str, str]]:
     """The id and label of each correction that moved nothing: "the label is right"."""
-    found = set()
+    found: set[tuple[str, str]] = set()
     for _, table in snapshot.ledger():
         rows = table.select(["id", "claims"]).filter(signs_of(table) == 0)
         claims = rows["claims"].combine_chunks()

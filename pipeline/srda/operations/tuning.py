@@ -71,7 +71,9 @@ def tune_model(
     are set again; or, if just one of two is asked for, the scores are left as they are.
     """
     if not all(0 < each < 1 for each in (precision, false_alarms) if each is not None):
-        raise SrdaError("a precision or a false-alarm rate is between 0 and 1, such as 0.98 or 0.01")
+        raise SrdaError(
+            "a precision or a false-alarm rate is between 0 and 1, such as 0.98 or 0.01"
+        )
     if false_alarms is not None and normal is None:
         raise SrdaError("a false-alarm rate needs the normal class, such as --normal ok")
     validation, settings = Validation.of(entries, embedder) if entries else None, store.settings()
@@ -144,7 +146,9 @@ class _Tuner:
         if len(self._labels) < 2:
             return tuning
         known = [
-            Trial(each.classes, each.vectors[each.truth != UNSEEN], each.truth[each.truth != UNSEEN])
+            Trial(
+                each.classes, each.vectors[each.truth != UNSEEN], each.truth[each.truth != UNSEEN]
+            )
             for each in self._trials
             if (each.truth != UNSEEN).any()
         ]
@@ -162,13 +166,20 @@ class _Tuner:
         if targets.precision:
             probability, right = np.exp(logs.max(axis=1)), logs.argmax(axis=1) == self._truth
             accept = accept_from(probability * ~unknown, right, targets.precision)
-            accepted, rule = ~unknown & (probability >= accept.probability), replace(rule, accept=accept)
-            tuning = tuning._replace(precision=Share.of(right[accepted]), coverage=Share.of(accepted))
+            accepted, rule = (
+                ~unknown & (probability >= accept.probability),
+                replace(rule, accept=accept),
+            )
+            tuning = tuning._replace(
+                precision=Share.of(right[accepted]), coverage=Share.of(accepted)
+            )
         if targets.normal:
             k = self._labels.index(targets.normal)
             odds, normal = log_odds(logs, k), self._truth == k
             familiarity = familiarity - self._calibration(rule).median
-            alarm = alarm_for(targets.normal, odds[normal], familiarity[normal], targets.false_alarms)
+            alarm = alarm_for(
+                targets.normal, odds[normal], familiarity[normal], targets.false_alarms
+            )
             raised, rule = alarm.raised(odds, familiarity), replace(rule, alarm=alarm)
             tuning = tuning._replace(
                 false_alarms=Share.of(raised[normal]), recall=Share.of(raised[~normal])
@@ -180,7 +191,9 @@ class _Tuner:
         parts = []
         for classes, vectors, *_ in self._trials:
             scores = single_pass(classes, rule, vectors)
-            head = Head(self._labels, classes.shares(), rule, scores, lambda: self._calibration(rule))
+            head = Head(
+                self._labels, classes.shares(), rule, scores, lambda: self._calibration(rule)
+            )
             found = head.verdicts(vectors)
             parts.append((found.log_probabilities, found.unknown, found.familiarity))
         logs, unknown, familiarity = map(np.concatenate, zip(*parts, strict=True))

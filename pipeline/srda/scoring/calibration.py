@@ -80,7 +80,8 @@ def calibrate(classes: Classes, rule: Rule, constants: Constants = FITTED) -> Ca
         temperature = constants.temperature * (classes.pooled.width + DEGREES_OF_FREEDOM)
         temperature *= 1 + constants.temperature_when_few / classes.typical_size()
         if scores:
-            temperature = fit_temperature(*map(np.concatenate, (scores, truths)), temperature)
+            truth = np.concatenate(truths)
+            temperature = fit_temperature(np.concatenate(scores), truth, temperature)
         if sum(map(len, known)) < TOO_FEW:
             known.append(_stand_ins(classes, rule))
     return Calibration(temperature, np.sort(np.concatenate(known)))

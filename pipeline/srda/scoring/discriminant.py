@@ -6,13 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from srda.scoring.rerank import Device, Measured, Reranker
-from srda.scoring.shapes import Dense, LowRank, product, squared
+from srda.scoring.shapes import Dense, LowRank, Shape, product, squared
 from srda.scoring.shared_covariance import ClassModel, SharedCovariance
 from srda.stats.rows import Array
 from srda.stats.welford import Centre
 
 DEGREES_OF_FREEDOM = 30.0  # of the Student-t score
-MARGIN = 0.1  # a shortlist ends this far behind the best, for each feature
+MARGIN = 0.05  # a shortlist ends this far behind the best, for each feature
 CONTENDERS = 5  # but it holds so many at least
 RIVALS = 9  # a lead is measured over so many
 
@@ -59,6 +59,9 @@ class Discriminant:
             self._scale = np.array([1 + shared.trust(centre) for centre in centres])
             self._reranker = Reranker(shared, self._origin, self._means, model, device)
 
+    def shape(self, k: int) -> Shape:
+        return self.model(k).shape
+
     def centred(self, queries: Array) -> Array:
         """Less the mean of the class means (n, d)."""
         return (queries - self._origin).astype(self.shared.dtype, order="C", copy=False)
@@ -88,14 +91,14 @@ class Discriminant:
             return Scores(linear := -(pooled + self.shared.factor.log_det) / 2, linear.max(axis=1))
         scores = np.empty((len(self._means), len(queries)))
         for k in range(len(scores)):
-            shape = self.model(k).shape
+            shape = self.shape(k)
             fresh = isinstance(shape, LowRank) and shape.shared is self.shared.factor
             known = pooled[:, k] if fresh and pooled is not None else None
             scores[k] = shape.distances(queries - self._means[k], known) + shape.log_det
         return Scores(scores.T / -2, scores.min(axis=0) / -2)
 
     def _default(self, queries: Array, bias: Array | None) -> Scores:
-        """The shared covariance picks a shortlist, and each class on it adds what it alone knows."""
+        """The shared covariance picks a shortlist. Each class on it adds what it alone knows."""
         # 1. Every class's first score.
         white = self.shared.factor.whiten(queries.copy())
         pooled, scores = self._pooled(white), product(white, self._linear)

@@ -25,11 +25,8 @@ def look_alikes(rows: Mapping[int, Rows], constants: Constants = FITTED) -> dict
 
     The classes come together, because how bursty they are is measured over all of them.
     """
-    share = float(
-        np.interp(
-            _burstiness(rows), [BURST_RATIO, PLAIN_RATIO], [constants.burst_cut, constants.plain_cut]
-        )
-    )
+    cuts = [constants.burst_cut, constants.plain_cut]
+    share = float(np.interp(_burstiness(rows), [BURST_RATIO, PLAIN_RATIO], cuts))
     found = {}
     for k, own in rows.items():
         named = named_groups(own)
