@@ -35,10 +35,10 @@ class Constants:
     temperature_when_few: float = 3.0
     # The share of the nearest examples in familiarity. The rest is the distance to the mean.
     familiar_examples: float = 0.7
-    # Look-alikes are within a share of their class's median squared distance: `plain_cut` where
-    # images were taken one by one, and `burst_cut` where they were taken in bursts.
-    plain_cut: float = 0.25
-    burst_cut: float = 0.85
+    # Look-alikes are within a multiple of the squared distance that chance gives nearest neighbours:
+    # `plain_cut` where images were taken one by one, and `burst_cut` where in bursts.
+    plain_cut: float = 0.35
+    burst_cut: float = 1.25
 
 
 FITTED = Constants()

@@ -12,7 +12,7 @@ from srda.stats.rows import Array
 from srda.stats.welford import Centre
 
 DEGREES_OF_FREEDOM = 30.0  # of the Student-t score
-MARGIN = 0.05  # a shortlist ends this far behind the best, for each feature
+MARGIN, MARGIN_A_FEATURE = 14.0, 0.04  # a shortlist ends this far behind the best score
 CONTENDERS = 5  # but it holds so many at least
 RIVALS = 9  # a lead is measured over so many
 
@@ -129,7 +129,7 @@ class Discriminant:
         top = np.take_along_axis(scores, best, axis=1)
         best = np.take_along_axis(best, order := np.argsort(-top, axis=1), axis=1)
         top = np.take_along_axis(top, order, axis=1)
-        margin = MARGIN * (self.shared.width + DEGREES_OF_FREEDOM) if most else np.inf
+        margin = MARGIN + MARGIN_A_FEATURE * self.shared.width if most else np.inf
         listed = top >= top[:, :1] - margin
         listed[:, :CONTENDERS] = True
         return best, listed

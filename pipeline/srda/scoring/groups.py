@@ -12,9 +12,10 @@ from srda.scoring.constants import FITTED, Constants
 from srda.scoring.shapes import product, signs, squared
 from srda.stats.rows import Array, Rows
 
-# Of `_twin_ratio` to what chance gives. Sets taken image by image give 0.75 to 0.95, and sets
+# How much nearer twins are than by chance. Sets taken image by image give 0.75 to 0.95, and sets
 # taken in bursts 0.5 to 0.65.
 PLAIN_RATIO, BURST_RATIO = 0.8, 0.62
+_HIGHEST_CUT = 0.95  # any higher, and most of a class is one group
 _BEYOND_TWINS = 16  # a neighbour this far down the list is seldom from the same burst
 _CLUSTERED = 1024  # rows of a class; each further one joins the group of the nearest of these
 _PROBED_CLASSES, _PROBED_ROWS = 24, 512
@@ -25,9 +26,7 @@ def look_alikes(rows: Mapping[int, Rows], constants: Constants = FITTED) -> dict
 
     The classes come together, because how bursty they are is measured over all of them.
     """
-    cuts = [constants.burst_cut, constants.plain_cut]
-    share = float(np.interp(_burstiness(rows), [BURST_RATIO, PLAIN_RATIO], cuts))
-    found = {}
+    share, found = _cut(rows, constants), {}
     for k, own in rows.items():
         named = named_groups(own)
         found[k] = numbers = np.unique(named, return_inverse=True)[1]
@@ -61,28 +60,35 @@ def _clusters(vectors: Array, share: float) -> Array:
     return np.concatenate(numbers)
 
 
-def _burstiness(rows: Mapping[int, Rows]) -> float:
-    """How much nearer twins are than chance would make them: 1 is no nearer.
+def _cut(rows: Mapping[int, Rows], constants: Constants) -> float:
+    """The share of a class's median squared distance within which rows are look-alikes.
 
+    It follows how near neighbours would be by chance, and how much nearer twins are than that.
     Chance is a random mixture of all residuals, which has their covariance and no twins.
     """
     large = sorted((own for own in rows.values() if len(own) >= 4), key=lambda own: own[:1].keys())
     classes = [_centred(own.vectors[:_PROBED_ROWS]) for own in large[:_PROBED_CLASSES]]
     if not classes:
-        return 1.0
+        return constants.plain_cut
     pool = np.concatenate([each[: 4 * _PROBED_ROWS // len(classes)] for each in classes])
-    chance = product(signs(max(map(len, classes)) + len(classes), len(pool)), pool.T)
-    ratios = [
-        _twin_ratio(each) / _twin_ratio(chance[at : at + len(each)])
-        for at, each in enumerate(classes)
-    ]
-    return float(np.median(ratios))
+    mixtures = product(signs(max(map(len, classes)) + len(classes), len(pool)), pool.T)
+    twins, _ = np.transpose([_nearness(each) for each in classes])
+    chance_twins, chance = np.transpose(
+        [_nearness(mixtures[at : at + len(each)]) for at, each in enumerate(classes)]
+    )
+    cuts = [constants.burst_cut, constants.plain_cut]
+    multiple = np.interp(np.median(twins / chance_twins), [BURST_RATIO, PLAIN_RATIO], cuts)
+    return min(float(multiple * np.median(chance)), _HIGHEST_CUT)
 
 
-def _twin_ratio(centred: Array) -> float:
-    """A typical row's distance to its nearest neighbour, over that to a farther one."""
-    ordered = np.sort(_distances(centred, centred), axis=1) + 1e-6
-    return float(np.median(ordered[:, 1] / ordered[:, 1 + min(_BEYOND_TWINS, len(centred) // 2)]))
+def _nearness(centred: Array) -> tuple[float, float]:
+    """A typical row's distance to its nearest neighbour: over that to one beyond its twins, and
+    over the median distance.
+    """
+    ordered = np.sort(_distances(centred, centred), axis=1)[:, 1:] + 1e-6
+    beyond = ordered[:, min(_BEYOND_TWINS, len(centred) // 2)]
+    nearest = ordered[:, 0]
+    return float(np.median(nearest / beyond)), float(np.median(nearest) / np.median(ordered))
 
 
 def _centred(vectors: Array) -> Array:
