@@ -226,10 +226,12 @@ def test_the_commands(cli, folder, model, tmp_path):
         (tmp_path / "seen").iterdir()
     )
     odd = shown[-1].split("\t")[0]
+    inbox("add", class_folders(tmp_path / "later", ["rings"], range(8, 14)), "--all")
     inbox("label", *every, "--label", "rings", "--except", "typo", fails="not among those")
     assert "learned as 'rings'" in inbox("label", *every, "--label", "rings", "--except", odd).out
-    assert Model(model).classes["rings"] == 7 and list(Model(model).inbox) == [odd]
+    assert Model(model).classes["rings"] == 7 and odd in Model(model).inbox
+    assert inbox("dismiss", *every[-1:]).out == "Dismissed 1 image\n"
     inbox("label", every[0], "--label", "rings", fails="run `srda inbox list` again")
     inbox("dismiss", fails="or give --all")
-    assert inbox("dismiss", "--all").out == "Dismissed 1 image\n"
+    assert inbox("dismiss", "--all").out == "Dismissed 6 images\n"
     assert "empty" in inbox("list").err

@@ -102,9 +102,10 @@ class InboxQueue:
             for item in items:
                 if item.id in held:
                     found.append("learned")
+                elif item.answer in gone and not item.by_person:
+                    found.append("dismissed")
                 else:
-                    late = item.answer in gone and not item.by_person
-                    found.append("dismissed" if late else room.admit(item))
+                    found.append(room.admit(_as_kept(item, manifest)))
             return found
 
         return self._change(admit) if items else []
@@ -161,9 +162,7 @@ class InboxQueue:
         held = self._gallery.find(contents.items) if contents.items else {}
         for id in gone | held.keys():
             del contents.items[id]
-        if not manifest.pictures:  # they may have been dropped since
-            pictured = [item for item in contents.items.values() if item.picture]
-            contents.items |= {item.id: item._replace(picture=None) for item in pictured}
+        contents.items = {id: _as_kept(item, manifest) for id, item in contents.items.items()}
 
     def _obey_forgets(self, manifest: Manifest, contents: Contents) -> set[str]:
         """The images that forgets since the inbox's last change take with them."""
@@ -210,6 +209,11 @@ class _Room:
         if not item.by_person:
             self._streamed.append(item)
         return "added"
+
+
+def _as_kept(item: Item, manifest: Manifest) -> Item:
+    """The model may have dropped its pictures since this one was made."""
+    return item._replace(picture=None) if item.picture and not manifest.pictures else item
 
 
 def _in_ledger(snapshot: Snapshot, ids: Iterable[str]) -> set[str]:
