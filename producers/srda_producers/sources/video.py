@@ -37,7 +37,7 @@ def opened(source: str) -> Iterator[Any]:
     try:
         import av
     except ImportError as error:
-        raise SrdaError("reading video needs the video extra: pip install 'srda[video]'") from error
+        raise SrdaError("reading video needs PyAV, the video extra: pip install av") from error
     # Over UDP a busy receiver loses packets, and with them parts of frames.
     settings = {"rtsp_transport": "tcp"} if source.startswith("rtsp") else {}
     address = source if "://" in source else f"file:{source}"
@@ -54,13 +54,16 @@ def opened(source: str) -> Iterator[Any]:
 def frames(video: Any, fps: float) -> Iterator[tuple[float, bytes]]:
     """The first frame in each 1/fps seconds, upright, as a JPEG with its time."""
     stream = video.streams.video[0]
-    start, last = None, None
+    seconds, before, last = 0.0, math.inf, None
     for frame in video.decode(stream):
         timeless = frame.time is None or video.format.name in _TIMELESS
         moment = time.monotonic() if timeless else frame.time
-        start = moment if start is None else start
-        if (interval := math.floor((moment - start) * fps + 1e-6)) != last:
+        seconds, before = (
+            seconds + max(moment - before, 0),
+            moment,
+        )  # a camera's clock may jump back
+        if (interval := math.floor(seconds * fps + 1e-6)) != last:
             last, jpeg = interval, io.BytesIO()
             picture = frame.to_image().rotate(frame.rotation, expand=True)
             picture.save(jpeg, "JPEG", quality=95, subsampling=0)
-            yield moment - start, jpeg.getvalue()
+            yield seconds, jpeg.getvalue()

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -87,12 +87,13 @@ class _Watch:
         """The top folders are the classes. Others may be still to come, so one alone is a class."""
         if folders := {parts[:-1] for parts, _ in fresh} - self._folders:
             self._folders |= folders
-            tree = [((*f, "*"), file_entry(Path(self._folder, *f, "*"))) for f in self._folders]
-            Splits(self._options).of_tree(self._folder, tree, {})
-            tops = [
-                ((p[0], "*"), file_entry(Path(self._folder, p[0], "*"))) for p, _ in tree if p[1:]
-            ]
+            Splits(self._options).of_tree(self._folder, self._outline(self._folders), {})
+            tops = self._outline(folder[:1] for folder in self._folders)
             class_depth(self._folder, tops, archive=False)
+
+    def _outline(self, folders: Iterable[tuple[str, ...]]) -> Tree:
+        """A tree with one made-up file in each of these folders."""
+        return [((*each, "*"), file_entry(Path(self._folder, *each, "*"))) for each in folders]
 
     def _read(self, settled: Tree) -> Iterator[list[Entry]]:
         """An entry holds the very bytes that were found whole, whatever happens to the file."""
