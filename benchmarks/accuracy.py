@@ -1,96 +1,113 @@
-"""Top-1 of every head in every regime, and how far the default's probabilities can be trusted."""
+"""Top-1 of every head in every regime, and how far the default's answers can be trusted."""
 
 import tempfile
-from collections.abc import Callable, Iterator
 from pathlib import Path
 
+import numpy as np
 from sklearn.metrics import roc_auc_score
 
-from benchmarks.data import Data, embedded
-from benchmarks.models import model_of, requests_of
-from benchmarks.peers import ORDER_FREE, best_setting, taught, top
+from benchmarks.cases import BACKBONES, Case, Cifar, Grocery, Only, cases
+from benchmarks.data import OLD, Data, embedded
+from benchmarks.models import entries_of, model_of
+from benchmarks.peers import ORDER_FREE, Neighbours, best_setting, taught, top
 from benchmarks.table import heading, line
-from srda import SRDA, Classifier
-from srda.backbone.spec import DEFAULT_BACKBONE
-from srda.operations.evaluation import Tally
+from srda import SRDA
+from srda.backbone.spec import INT8, PAPER_BACKBONE
+from srda.operations.evaluation import evaluate
 from srda.operations.tuning import tune_model
-from srda_schemas import Prediction
+from srda_schemas import SrdaError
 
-DINO = "vit_small_patch14_dinov2.lvd142m"
-BACKBONES = {"ResNet-18": DEFAULT_BACKBONE, "DINOv2-small": DINO}
-REGIMES: dict[str, Callable[[Data], Data]] = {
-    "": lambda data: data,
-    ", long tail": Data.long_tail,
-    ", 5 a class": lambda data: data.first(5),
-}
+SPLITS = 3
 
 
-def data_sets(cifar: Path, backbone: str) -> Iterator[tuple[str, Data, Data]]:
-    """DINOv2 is four times slower, and gets the first images of each class."""
-    sizes = (200, 50, 600, 300) if backbone == DINO else (None,) * 4
-    train, test = (str(cifar / f"cifar100-{part}.zip") for part in ("train", "test"))
-    yield "CIFAR-100", embedded(train, backbone, sizes[0]), embedded(test, backbone, sizes[1])
-    yield (
-        "Fashion-MNIST",
-        embedded("fashion-train", backbone, sizes[2]),
-        embedded("fashion-test", backbone, sizes[3]),
-    )
-    yield "Digits", *embedded("digits", backbone).split(0.5)
-
-
-def cases(cifar: Path) -> Iterator[tuple[str, Callable[[Data], Data], Data, Data]]:
-    for title, backbone in BACKBONES.items():
-        for name, train, test in data_sets(cifar, backbone):
-            for suffix, regime in REGIMES.items():
-                if not suffix or name == "CIFAR-100":
-                    yield f"{title}, {name}{suffix}", regime, train, test
-
-
-def accuracy(cifar: Path) -> None:
-    """Top-1 on test images. Each peer's setting is chosen on a tenth of the training images."""
+def accuracy(cifar: Cifar, shop: Grocery, only: Only = "") -> None:
+    """Top-1 on test images. Each peer's setting is chosen on validation images."""
     heading("Data", *ORDER_FREE)
-    for name, regime, train, test in cases(cifar):
-        rest, validation = train.split(0.1)
+    for case in cases(cifar, shop, only):
         found = []
         for kind in ORDER_FREE.values():
-            setting = best_setting(kind, [regime(rest)], validation)
-            head = taught(kind, [regime(train)], test.y.max() + 1, [setting])
-            found.append(f"{100 * top(head.scores(test.X, setting), test.y):.1f}")
-        line(name, *found)
+            setting = best_setting(kind, [case.rest], case.validation)
+            head = taught(kind, [case.train], case.test.y.max() + 1, [setting])
+            found.append(f"{100 * top(head.scores(case.test.X, setting), case.test.y):.1f}")
+        line(case.name, *found)
 
 
-def trust(cifar: Path) -> None:
-    """Calibration before and after tuning, and the unknown answer."""
-    heading("Data", "ECE", "Tuned ECE", "Tuned top-1", "Called unknown", "AUROC")
-    for name, regime, train, test in cases(cifar):
+def trust(cifar: Cifar, shop: Grocery, only: Only = "") -> None:
+    """The calibration error and the unknown answer, with nothing tuned."""
+    heading("Data", "Top-1", "ECE", "Called unknown", "AUROC")
+    for case in cases(cifar, shop, only):
         with tempfile.TemporaryDirectory() as folder:
-            model = model_of(folder, train := regime(train))
-            before = _summary(model, test)
-            rule = tune_model(model.store, None, model.embedder).rule
-            model.store.change_settings(lambda _, rule=rule: {"rule": rule})
-            after = _summary(model, test)
-        known = 0.8 * (test.y.max() + 1)
-        familiar = SRDA().fit(*train.take(train.y < known)).score_samples(test.X)
+            found = evaluate(model_of(folder, case.train), entries_of(case.test))
+        known = np.arange(case.test.y.max() + 1) % 5 != 4
+        familiar = SRDA().fit(*case.train.take(known[case.train.y])).score_samples(case.test.X)
         line(
-            name,
-            *(f"{each['calibration_error']:.3f}" for each in (before, after)),
-            f"{100 * after['top1']:.1f}",
-            f"{before['known_called_unknown']:.1%}",
-            f"{roc_auc_score(test.y < known, familiar):.3f}",
+            case.name,
+            f"{100 * found['top1']:.1f}",
+            f"{found['calibration_error']:.3f}",
+            f"{found['known_called_unknown']:.1%}",
+            f"{roc_auc_score(known[case.test.y], familiar):.3f}",
         )
 
 
-def int8(cifar: Path) -> None:
+def newcomers(cifar: Cifar, shop: Grocery, photos: str, only: Only = "(Grocery|100)$") -> None:
+    """Classes of one and two images beside full ones, and alone. PHOTOS are unrelated to them."""
+    heading(
+        *("Data", "Old alone", "Old", "New", "New by 1-NN", "Two images: unknown"),
+        *("One image each: unknown", "Unrelated: unknown"),
+    )
+    for case in cases(cifar, shop, only):
+        backbone = BACKBONES[case.name.split(",")[0]].name
+        found = np.mean([_beside_full_classes(case, seed) for seed in range(SPLITS)], axis=0)
+        first = SRDA().fit(*case.train.first(1))
+        strangers = embedded(photos, backbone, label="photo").X
+        unknown = [first.is_unknown(X).mean() for X in (case.test.X, strangers)]
+        line(case.name, *(f"{100 * each:.1f}" for each in (*found, *unknown)))
+
+
+def _beside_full_classes(case: Case, seed: int) -> list[float]:
+    train, test = case.train.few_new(seed, 1, case.test)
+    old, new = test.take(test.y < OLD), test.take(test.y >= OLD)
+    both, nearest = SRDA().fit(*train), taught(Neighbours, [train], train.y.max() + 1, [1])
+    return [
+        SRDA().fit(*train.take(train.y < OLD)).score(*old),
+        both.score(*old),
+        both.score(*new),
+        top(nearest.scores(new.X, 1), new.y),
+        SRDA().fit(*case.train.few_new(seed, 2, case.test)[0]).is_unknown(new.X).mean(),
+    ]
+
+
+def operating_points(cifar: Cifar, shop: Grocery, only: Only = "^MobileNetV3[^,]*,[^,]*$") -> None:
+    """Targets set on one half of the test images, and what they give on the other half."""
+    heading("Data", "Unknown, tuned", "Precision for 0.98", "Coverage", "False alarms for 5 %", "Caught")
+    for case in cases(cifar, shop, only):
+        first, second = case.test.split(0.5)
+        with tempfile.TemporaryDirectory() as folder:
+            model = model_of(folder, case.train)
+            try:
+                tune_model(model.store, entries_of(first), model.embedder, precision=0.98)
+            except SrdaError:
+                tune_model(model.store, entries_of(first), model.embedder)
+            accepted = evaluate(model, entries_of(second))
+        # A tenth of the classes together are "ok", and the model has seen nothing else.
+        train, first, second = (
+            Data(X, (y % 10 > 0).astype(int)) for X, y in (case.train, first, second)
+        )
+        with tempfile.TemporaryDirectory() as folder:
+            model = model_of(folder, train.take(train.y == 0))
+            tune_model(model.store, entries_of(first), model.embedder, normal=0, false_alarms=0.05)
+            alarms = evaluate(model, entries_of(second))
+        shares = [accepted["precision"], accepted["coverage"]]
+        shares += [alarms["false_alarms"], alarms["alarm_recall"]]
+        shown = (f"{share['value']:.1%}" if share else "refused" for share in shares)
+        line(case.name, f"{accepted['known_called_unknown']:.1%}", *shown)
+
+
+def int8(cifar: Cifar) -> None:
     """What quantising ResNet-18 costs in top-1."""
-    heading("Data", "Unquantised", "int8")
-    both = (data_sets(cifar, DEFAULT_BACKBONE + suffix) for suffix in ("", "+int8"))
-    for pair in zip(*both, strict=True):
-        line(pair[0][0], *(f"{100 * SRDA().fit(*a).score(*b):.2f}" for _, a, b in pair))
-
-
-def _summary(model: Classifier, test: Data) -> dict[str, float]:
-    tally = Tally(model.ready().head.labels)
-    for label, answer in zip(test.y, model.answer(requests_of(test.X)), strict=True):
-        assert isinstance(answer, Prediction)
-        tally.add(str(label), answer)
-    return tally.summary()
+    heading("Backbone", "CIFAR-100")
+    for name in (PAPER_BACKBONE, PAPER_BACKBONE + INT8):
+        train, test = (
+            embedded(str(Path(cifar, f"cifar100-{part}.zip")), name) for part in ("train", "test")
+        )
+        line(name, f"{100 * SRDA().fit(*train).score(*test):.2f}")

@@ -3,7 +3,8 @@
 import gzip
 import io
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,6 +22,7 @@ from srda_producers.sources import Entry, open_source
 from srda_schemas import ImageRequest, content_id
 
 FASHION = Path("/usr/share/datasets/fashion-mnist")  # Debian's dataset-fashion-mnist
+OLD, NEW = 40, 10
 
 
 class Data(NamedTuple):
@@ -52,26 +54,61 @@ class Data(NamedTuple):
         held = mixed.ranks() < share * np.bincount(self.y)[mixed.y]
         return mixed.take(~held), mixed.take(held)
 
+    def few_new(self, seed: int, size: int, other: "Data") -> tuple["Data", "Data"]:
+        """Forty whole classes and ten of so many images, numbered so; and `other` of the same."""
+        random = np.random.default_rng(seed)
+        numbers = np.full(self.y.max() + 1, -1)
+        numbers[random.permutation(np.unique(other.y))[: OLD + NEW]] = np.arange(OLD + NEW)
+        mixed = self.take(random.permutation(len(self.y)))
+        train, test = (Data(X, numbers[y]).take(numbers[y] >= 0) for X, y in (mixed, other))
+        return train.take((train.y < OLD) | (train.ranks() < size)), test
 
-def embedded(source: str, backbone: str, per_class: int | None = None) -> Data:
+
+def grocery(folder: Path, backbone: str) -> list[Data]:
+    """Its training, validation and test images. `folder` holds train, val and test."""
+    parts = [sorted((folder / part).rglob("*.jpg")) for part in ("train", "val", "test")]
+    names = sorted({path.parent.name for path in parts[0]})
+    return [
+        _cached(f"{paths[0]} {len(paths)}", backbone, partial(_by_own_folder, paths), names)
+        for paths in parts
+    ]
+
+
+def _by_own_folder(paths: list[Path]) -> list[Entry]:
+    return [Entry(str(path), path.read_bytes, path.parent.name) for path in paths]
+
+
+def embedded(source: str, backbone: str, per_class: int | None = None, label: str | None = None) -> Data:
     """`source` is anything that `srda learn` reads, or digits, fashion-train or fashion-test."""
-    spec = resolve(backbone)
-    key = content_id(f"{source} {per_class} {spec.id}".encode())
-    file = cache_folder("benchmarks") / f"{key}.safetensors"
-    if not file.exists():
+
+    def entries() -> list[Entry]:
         seen: Counter[str | None] = Counter()
-        entries = []
-        for entry in open_source(_named(source) or source):
+        found = []
+        for entry in open_source(_named(source) or source, label=label):
             seen[entry.label] += 1
             if entry.label and seen[entry.label] <= (per_class or np.inf):
-                entries.append(entry)
+                found.append(entry)
+        return found
+
+    return _cached(f"{source} {per_class}", backbone, entries)
+
+
+def _cached(
+    source: str, backbone: str, read: Callable[[], list[Entry]], names: list[str] | None = None
+) -> Data:
+    spec = resolve(backbone)
+    key = content_id(f"{source} {spec.id}".encode())
+    file = cache_folder("benchmarks") / f"{key}.safetensors"
+    if not file.exists():
+        entries = read()
         embedder, parts = Embedder(spec), []
         for batch in batches(entries):
             vectors, failures = embedder([each for each in batch if isinstance(each, ImageRequest)])
             if failures or len(vectors) < len(batch):
                 raise SystemExit(f"{source} holds bad images; `srda learn` names them")
             parts.append(vectors.astype(np.float16))
-        y = np.unique([entry.label or "" for entry in entries], return_inverse=True)[1]
+        labels = [entry.label or "" for entry in entries]
+        y = np.searchsorted(names or sorted(set(labels)), labels)
         write_whole(file, save({"X": np.concatenate(parts), "y": y}))
     arrays = load_file(file)
     return Data(arrays["X"].astype(np.float32), arrays["y"])

@@ -29,6 +29,14 @@ def requests_of(X: Array) -> list[ImageRequest]:
     return [ImageRequest(embedding=Embedding(NAME, x.astype("<f4").tobytes())) for x in X]
 
 
+def entries_of(data: Data) -> list[Entry]:
+    """As a source of labelled images would give them."""
+    return [
+        _Embedded(f"query {at}", bytes, str(label), embedding=request.embedding)
+        for at, (request, label) in enumerate(zip(requests_of(data.X), data.y, strict=True))
+    ]
+
+
 def model_of(folder: Location, data: Data, backbone: str | None = None) -> Model:
     """With a backbone, the embeddings are passed off as its own."""
     backbone = backbone or external(data.X.shape[1])

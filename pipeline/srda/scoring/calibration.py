@@ -77,14 +77,18 @@ def calibrate(classes: Classes, rule: Rule, constants: Constants = FITTED) -> Ca
             break
     temperature = 1.0
     if rule.alpha is None:
-        temperature = constants.temperature * (classes.pooled.width + DEGREES_OF_FREEDOM)
-        temperature *= 1 + constants.temperature_when_few / classes.typical_size()
+        temperature = usual_temperature(classes, constants)
         if scores:
             truth = np.concatenate(truths)
             temperature = fit_temperature(np.concatenate(scores), truth, temperature)
         if sum(map(len, known)) < TOO_FEW:
             known.append(_stand_ins(classes, rule))
     return Calibration(temperature, np.sort(np.concatenate(known)))
+
+
+def usual_temperature(classes: Classes, constants: Constants) -> float:
+    few = constants.temperature_when_few / classes.typical_size()
+    return constants.temperature * (classes.pooled.width + DEGREES_OF_FREEDOM) * (1 + few)
 
 
 def fit_temperature(scores: Array, truth: Array, usual: float, pull: float = 2.0) -> float:

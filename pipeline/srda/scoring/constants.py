@@ -35,7 +35,7 @@ class Constants:
     temperature_when_few: float = 3.0
     # The share of the nearest examples in familiarity. The rest is the distance to the mean.
     familiar_examples: float = 0.7
-    # Look-alikes are within a multiple of the squared distance that chance gives nearest neighbours:
+    # Look-alikes are within a multiple of the squared distance between neighbours by chance:
     # `plain_cut` where images were taken one by one, and `burst_cut` where in bursts.
     plain_cut: float = 0.35
     burst_cut: float = 1.25
