@@ -20,12 +20,12 @@ from srda_producers.link_config import Link, LinkConfig
 from srda_producers.outage import Outage, raise_if_stopped, started
 from srda_schemas import BadRecord, SrdaError
 
-AT_ONCE = 16
+AT_ONCE = 32
 MAX_REDIRECTS = 5
 CONNECT_SECONDS = 3
 MAX_PAUSE_SECONDS = 2  # between tries
 
-_BLOCK_BYTES = 2**20
+_BLOCK_BYTES = 2**17
 _DISK_FAULTS = (errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.EMFILE, errno.ENOTCONN)
 # The client must follow no redirect by itself, and unpack nothing past the limit on size.
 _ONE_REQUEST: dict[str, Any] = dict.fromkeys(
@@ -108,10 +108,10 @@ class Links:
         return [each for each in self._prefixes if link.is_under(each)]
 
     def _from_disk(self, link: Link, deadline: float) -> bytes:
-        folders = [Path(each.path) for each in self._prefixes if each.scheme == "file"]
+        folders = (_real(each) for each in self._prefixes if each.scheme == "file")
         try:
-            path = Path(os.path.realpath(link.path))
-            if not any(path.is_relative_to(os.path.realpath(each)) for each in folders):
+            path = (real := _real(link)).path
+            if not any(map(real.is_under, folders)):
                 raise BadRecord("its link is a symbolic link out of the allowed folders")
             # Opening a pipe would block, and the file may have become a symbolic link meanwhile.
             flags = os.O_NONBLOCK | os.O_NOFOLLOW
@@ -207,6 +207,10 @@ class Links:
             response_checksum_validation="when_required",
         )
         return boto3.Session().client("s3", config=config)
+
+
+def _real(link: Link) -> Link:
+    return link._replace(path=os.path.realpath(link.path))
 
 
 def _refusal(status: int) -> Exception:
