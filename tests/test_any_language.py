@@ -114,6 +114,7 @@ def test_an_embedding_may_be_a_list_of_numbers():
         (as_json(timestamp=TIME / 1e6), [], "in seconds"),
         (as_json(timestamp=10**30), [], "wrong type"),
         (as_json(change={"id": "a", "offsets": "many"}), [], "wrong type"),
+        (as_json(change={}), [], "has no id"),
         (IMAGE, [("label", b"a")], "no srda-label header"),
         (IMAGE, headers(label="a", corection="true"), "did you mean correction"),
         (IMAGE, [("srda-label", b"caf\xe9")], "UTF-8"),

@@ -97,6 +97,11 @@ def _box(value: Any) -> Box:
     return Box.of(Box(**value) if isinstance(value, dict) else value)
 
 
+def _change(value: dict[str, Any]) -> Change:
+    """An id made up here would differ each time the record is read."""
+    return Change(**{"id": ""} | value)
+
+
 def _embedding(value: dict[str, Any]) -> Embedding:
     embedding = Embedding(**value)
     values = value["values"]
@@ -116,7 +121,7 @@ _READERS: dict[str, tuple[Callable[[Any], Any], str]] = {
     "embedding": (_embedding, "an object with backbone, and values as numbers or in base64"),
     "metadata": (_metadata, "an object"),
     "box": (_box, "four numbers: left, top, right, bottom"),
-    "change": (lambda value: Change(**value), "an object with the fields of a Change"),
+    "change": (_change, "an object with an id, and other fields of a Change"),
     "origin": (lambda value: Origin(**value), "an object with the fields of an Origin"),
     "top": (lambda values: [Candidate(**each) for each in values], "a list of candidates"),
     "similar": (lambda values: [Similar(**each) for each in values], "a list of images"),

@@ -152,8 +152,9 @@ class Codec(Generic[Record]):
 
     def _from_fields(self, given: dict[str, Any], image: bytes | None = None) -> Record:
         fields = {"timestamp": 0} | record_fields(self._kind, given)
+        raw: dict[str, Any] = {"image": image} if image else {}
         try:
-            record = self._kind(**fields, **{"image": image} if image else {})
+            record = self._kind(**fields, **raw)
         except TypeError as error:
             raise BadRecord(f"a field is missing, or given twice: {error}") from None
         self.encode(record)  # which refuses all that Avro could not have held
