@@ -6,10 +6,15 @@ import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from posixpath import normpath
+from urllib.parse import unquote
 
 import boto3
 import pytest
 import trustme
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 
 from srda.local.java import free_port
 from srda.stream.links import Links
@@ -68,12 +73,32 @@ def test_a_link_outside_the_list_makes_no_request(site):
         links += [f"{other}/photos/a", f"https://{host}/photos/a", f"ftp://{host}/photos/a"]
         links += [f"{url}@{other[7:]}/photos/a", f"{other}\\@{host}/photos/a", "photos/a"]
         links += [f"http://user:secret@{host}/photos/a"]
-        for link in links:
-            assert_refused(found := fetch(link, f"{url}/photos"))
+        for found in _web(url).fetch(links).values():
+            assert_refused(found)
             assert "secret" not in str(found)
     assert not asked
     assert fetch(f"{url}/photos/x/../café 1..png?sign=a%2Fb", f"{url}/photos") == b"image"
     assert asked == ["/photos/caf%C3%A9%201..png?sign=a%2Fb"]
+
+
+_PIECES = ["/", "\\", ".", "..", "%2e", "%2F", "%25", "%", "?", "#", ";", "@", " ", "é", "photos"]
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=150)
+@given(rest=st.lists(st.sampled_from(_PIECES), max_size=8).map("".join))
+def test_no_spelling_leads_out_of_a_prefix_or_stops_the_reader(site, tmp_path, rest):
+    url, asked, _ = site
+    (tmp_path / "photos").mkdir(exist_ok=True)
+    (tmp_path / "é").write_bytes(b"secret")
+    assert_refused(fetch(f"{tmp_path}/photos/{rest}", tmp_path / "photos"))
+    if _web(url).fetch([link := f"{url}/photos{rest}"])[link] == b"image":
+        path = unquote(unquote(asked[-1].partition("?")[0])).replace("\\", "/")
+        assert f"{normpath(path)}/".startswith("/photos/")
+
+
+@cache
+def _web(url):
+    return Links(LinkConfig(allow=[f"{url}/photos"]))
 
 
 def test_redirects_are_held_to_the_list(site, tmp_path):

@@ -6,7 +6,14 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, field_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+)
 from urllib3.util import parse_url
 
 from srda_schemas import BadRecord
@@ -81,9 +88,9 @@ class LinkConfig(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
 
     allow: list[str] = []
-    max_bytes: int = Field(32 * 2**20, gt=0)
+    max_bytes: PositiveInt = 32 * 2**20
     timeout_seconds: PositiveFloat = 20  # for one try, redirects included
-    retry_seconds: float = Field(60, ge=0)  # for a link whose server is there, but fails
+    retry_seconds: NonNegativeFloat = 60  # for a link whose server is there, but fails
     cafile: str | None = None
 
     @field_validator("allow")

@@ -85,6 +85,8 @@ class Links:
                 fetched[link] = call.result()
             except BadRecord as error:
                 fetched[link] = error
+            except ValueError:  # from a client that cannot spell it
+                fetched[link] = BadRecord("its link is not valid")
             except Unreachable as error:
                 unreachable = error
                 failing_since.pop(link, None)
@@ -132,19 +134,21 @@ class Links:
         for _ in range(MAX_REDIRECTS + 1):
             url = f"{link}?{link.query}" if link.query else str(link)
             try:
-                with closing(self._web.request("GET", url, **_ONE_REQUEST)) as response:
+                with closing(self._get(link, url)) as response:
                     if response.status == 200:
-                        size = int(getattr(response, "length_remaining", 0) or 0)
-                        return self._body(response.read1, size, deadline)
+                        return self._body(response.read1, response.length_remaining or 0, deadline)
                     if not (target := response.get_redirect_location()):
                         raise _refusal(response.status)
-            except (ConnectTimeoutError, SSLError) as error:
-                cause = error.__cause__ or error
-                raise Unreachable(f"{link.scheme}://{link.host}: {cause}") from None
-            except (HTTPError, OSError) as error:  # their messages may quote a signed URL
+            except HTTPError as error:  # its message may quote a signed URL
                 raise Failing(type(error).__name__) from None
             link = self._redirected(url, target)
         raise BadRecord(f"its link redirects more than {MAX_REDIRECTS} times")
+
+    def _get(self, link: Link, url: str) -> Any:
+        try:
+            return self._web.request("GET", url, **_ONE_REQUEST)
+        except (ConnectTimeoutError, SSLError) as error:  # a refused connection is one too
+            raise Unreachable(f"{link.scheme}://{link.host}: {error.__cause__ or error}") from None
 
     def _redirected(self, url: str, target: str) -> Link:
         with suppress(ValueError):
@@ -173,7 +177,8 @@ class Links:
             raise Unreachable(f"s3://{link.host}: {type(error).__name__}") from None
 
     def _body(self, read: Callable[[int], bytes], stated: int, deadline: float) -> bytes:
-        blocks, size, limit = [], 0, self._config.max_bytes
+        blocks: list[bytes] = []
+        size, limit = 0, self._config.max_bytes
         while max(stated, size) <= limit:
             if not (block := read(_BLOCK_BYTES)):
                 return b"".join(blocks)
