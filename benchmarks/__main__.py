@@ -2,13 +2,26 @@ import logging
 
 import typer
 
-from benchmarks import accuracy, corrections, gallery, paper, shortlist, similar, soak, speed
+from benchmarks import (
+    accuracy,
+    corrections,
+    fit,
+    gallery,
+    heat_map,
+    inbox,
+    paper,
+    shortlist,
+    similar,
+    soak,
+    speed,
+)
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
-    *(accuracy.accuracy, accuracy.trust, accuracy.int8, shortlist.shortlist, paper.paper),
+    *(accuracy.accuracy, accuracy.trust, accuracy.newcomers, accuracy.operating_points),
+    *(accuracy.int8, fit.fit, shortlist.shortlist, paper.paper),
     *(corrections.mislabels, corrections.drift, speed.speed, soak.soak, similar.similar),
-    *(gallery.gallery, gallery.pictures),
+    *(heat_map.heat_map, inbox.inbox, gallery.gallery, gallery.pictures),
 ):
     app.command()(command)
 

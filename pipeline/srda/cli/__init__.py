@@ -14,11 +14,13 @@ from srda.cli import (
     embed,
     evaluate,
     flink,
+    inbox,
     inspect,
     learn,
     maintenance,
     predict,
     produce,
+    rebuild,
     rejected,
     review,
     serve,
@@ -39,7 +41,7 @@ _COMMANDS: list[Callable[..., None]] = [
     *(demo.demo, broker.broker, produce.produce, learn.learn, predict.predict, serve.serve),
     *(evaluate.evaluate, tune.tune, tune.settings, inspect.inspect, review.review),
     *(rejected.rejected, correct.relabel, correct.retract, correct.rename, correct.forget),
-    *(correct.unalias, correct.follow, check.check),
+    *(correct.unalias, correct.follow, check.check, rebuild.rebuild),
     *(
         maintenance.merge,
         maintenance.export,
@@ -50,11 +52,13 @@ _COMMANDS: list[Callable[..., None]] = [
     ),
     *(embed.embed, embed.worker, flink.flink, maintenance.stop),
 ]
+_PASS_OPTIONS_TO_BEAM = (learn.learn, predict.predict, rebuild.rebuild)
 for command in _COMMANDS:
-    beam = command in (learn.learn, predict.predict)  # they pass other options on to Beam
+    beam = command in _PASS_OPTIONS_TO_BEAM
     app.command(context_settings={"allow_extra_args": beam, "ignore_unknown_options": beam})(
         command
     )
+app.add_typer(inbox.app)
 
 
 def main() -> None:
