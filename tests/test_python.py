@@ -104,6 +104,28 @@ def test_labels_are_the_same_from_a_table_a_column_or_a_tensor(fresh):
     assert "images=4 classes=3" in repr(fresh)
 
 
+def test_evaluate_tune_and_review_leave_the_model_following(model):
+    opened = Model(model, inbox=True)
+    images = [drawing(kind, seed) for kind in KINDS for seed in range(12)]
+    opened.learn_many(images, np.repeat(KINDS, 12), groups=range(36))
+    scores = opened.evaluate([*PICTURES, drawing("checks")], [*KINDS, "checks"])
+    assert (scores["top1"], scores["unseen"]) == (0.75, 1) and not len(opened.inbox)
+
+    before = opened.predict(PICTURES[0])
+    assert (before.accepted, before.alarm) == (None, None)
+    assert before.novelty < opened.predict(drawing("checks")).novelty <= 1
+    opened.tune(precision=0.8, normal="dots", false_alarms=0.2)
+    answers = opened.predict_many([images[0], images[12]])
+    assert [(each.accepted, each.alarm) for each in answers] == [(True, True), (True, False)]
+    with pytest.raises(BadRecord, match="no image to tune on"):
+        opened.tune([])
+
+    slip = opened.learn(drawing("dots", 77), "rings")
+    first = opened.review("rings").suspects[0]
+    assert (first.id, first.likelier) == (slip, "dots")
+    opened.close()
+
+
 def test_progress_is_counted_and_shown_only_on_request(taught, fresh, capsys):
     for call in (taught.predict_many, taught.embed, lambda x, **k: fresh.learn_many(x, "x", **k)):
         seen = []

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from copy import copy
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
@@ -16,20 +17,23 @@ from srda.inference.inputs import (
     reporting,
     text_of,
 )
-from srda.ledger.names import Names
+from srda.ledger.names import Names, class_of
 from srda.ledger.outcomes import Outcome
 from srda.ledger.receipts import Receipt, Receipts
 from srda.operations.editor import Editor
 from srda.operations.inbox import Inbox
 from srda.store.create import open_or_create, require_half_life, require_pictures
 from srda.store.jobs import LEARN, Busy, Jobs
+from srda.store.manifest import Manifest
+from srda.store.snapshot import Snapshot
 from srda.store.store import Location, Store
 from srda_producers.pictures import ImageLike
 from srda_producers.sources import Entry
-from srda_schemas import DeadLetter, LabelledImage, clean_label, now
+from srda_schemas import BadRecord, DeadLetter, LabelledImage, clean_label, now
 
 if TYPE_CHECKING:
-    pass
+    from srda.operations.review import Findings
+    from srda.operations.tuning import Tuning
 
 Label = str | int
 
@@ -155,6 +159,64 @@ class Model(Classifier):
     def submit(self, records: Sequence[LabelledImage]) -> Receipt:
         """Apply records as if a producer had sent them: all, or if one is bad, none."""
         return self.editor.submit(records)
+
+    def evaluate(
+        self,
+        images: Any,
+        label: Label | Iterable[Label] | None = None,
+        *,
+        normal: Label | None = None,
+        progress: Progress = None,
+        **described: Any,
+    ) -> dict[str, Any]:
+        """Accuracy on what `learn_many` takes, as `srda evaluate --json` gives it."""
+        from srda.operations.evaluation import evaluate
+
+        entries = _labelled(images, label, described)
+        scorer = copy(self)
+        scorer._collects = False  # these have labels, so none needs the inbox
+        with reporting(progress, "Scoring") as report:
+            return evaluate(scorer, entries, normal=text_of(normal), progress=report)
+
+    def tune(
+        self,
+        source: Any = None,
+        label: Label | Iterable[Label] | None = None,
+        *,
+        precision: float | None = None,
+        normal: Label | None = None,
+        false_alarms: float | None = None,
+        dry_run: bool = False,
+        **described: Any,
+    ) -> "Tuning":
+        """Choose and store the scoring settings and operating points, as `srda tune` does.
+
+        `source` is validation images, as `learn_many` takes them. By default it is the ledger.
+        """
+        from srda.operations.tuning import tune_model
+
+        entries = None if source is None else _labelled(source, label, described)
+        if entries == []:
+            raise BadRecord("there is no image to tune on; give no source to use the model's own")
+        return tune_model(
+            self.store,
+            entries,
+            self.embedder,
+            precision=precision,
+            normal=text_of(normal),
+            false_alarms=false_alarms,
+            dry_run=dry_run,
+        )
+
+    def review(self, label: Label | None = None, limit: int = 50) -> "Findings":
+        """The likeliest mislabels, the confused classes, and those that need more images."""
+        from srda.operations.review import findings
+
+        def find(manifest: Manifest) -> "Findings":
+            name = None if label is None else class_of(manifest, _label(label))
+            return findings(Snapshot(self.store, manifest), limit, name)
+
+        return self.store.read(find, self._snapshot)
 
     def _teach(self, entries: list[Entry], progress: Progress) -> list[ImageId]:
         records = []

@@ -48,7 +48,6 @@ def heat_map(cells: Array, network: Network, head: Head, k: int, picture: bytes)
     mean = flat.mean(axis=0)
     embeddings = network.embeddings(np.vstack([mean, mean - flat / len(flat)]))
     space = head.discriminant
-    white = space.shared.factor.whiten((embeddings - space._origin).astype(space.shared.dtype))
-    scores = white @ space._white[k]
+    scores = space.whitened(embeddings) @ space.whitened(space.means[k][None])[0]
     heat = (scores[0] - scores[1:]).clip(0).reshape(cells.shape[:2])
     return HeatMap(head.labels[k], heat / (heat.max() or 1), picture)

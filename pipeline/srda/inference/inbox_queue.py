@@ -88,7 +88,7 @@ class InboxQueue:
     def items(self) -> dict[str, Item]:
         """By id."""
         with self._lock:
-            self._flush()
+            self.flush()
             self._sift(contents := self._files.read())
             return contents.items
 
@@ -122,7 +122,7 @@ class InboxQueue:
 
     def tidy(self) -> None:
         """Erase what is hidden."""
-        self._flush()
+        self.flush()
         self.remove([])
 
     def offer(self, items: Iterable[Item]) -> None:
@@ -131,21 +131,22 @@ class InboxQueue:
         if self._offered and self._scheduled.acquire(blocking=False):
             self._writer.submit(self._write_offered)
 
-    def close(self) -> None:
-        self._closed.set()
-        self._flush()
-
-    def _write_offered(self) -> None:
-        self._scheduled.release()
-        self._flush()
-        self._closed.wait(WRITE_SECONDS)
-
-    def _flush(self) -> None:
+    def flush(self) -> None:
+        """Put in what has been offered. A failure is only logged, since answers matter more."""
         try:
             with self._lock:
                 self.put([self._offered.popleft() for _ in range(len(self._offered))])
         except (SrdaError, OSError) as error:
             log.warning("some images did not reach the inbox: %s", error)
+
+    def close(self) -> None:
+        self._closed.set()
+        self.flush()
+
+    def _write_offered(self) -> None:
+        self._scheduled.release()
+        self.flush()
+        self._closed.wait(WRITE_SECONDS)
 
     def _change(self, edit: Callable[[Contents], Result]) -> Result:
         def sifted(contents: Contents) -> Result:

@@ -132,13 +132,9 @@ class Inbox:
             centred = whitened = vectors - vectors.mean(axis=0)
         else:
             space = ready.head.discriminant
-            centred = (vectors - space._origin).astype(space.shared.dtype)
-            whitened = space.shared.factor.whiten(centred.copy())
-            novelty = 1 - np.searchsorted(
-                known := ready.head.calibration.known, verdicts.familiarity
-            ) / max(len(known), 1)
+            centred, whitened = space.centred(vectors), space.whitened(vectors)
             best, sure = verdicts.probabilities.argmax(axis=1), verdicts.probabilities.max(axis=1)
-            needs = 1 - sure * (1 - novelty**NOVELTY_POWER)
+            needs = 1 - sure * (1 - verdicts.novelty**NOVELTY_POWER)
             for image, k, p, unknown in zip(images, best, sure, verdicts.unknown, strict=True):
                 image.guess, image.probability = ready.head.labels[k], float(p)
                 image.unknown = bool(unknown)
