@@ -79,7 +79,9 @@ def _beside_full_classes(case: Case, seed: int) -> list[float]:
 
 def operating_points(cifar: Cifar, shop: Grocery, only: Only = "^MobileNetV3[^,]*,[^,]*$") -> None:
     """Targets set on one half of the test images, and what they give on the other half."""
-    heading("Data", "Unknown, tuned", "Precision for 0.98", "Coverage", "False alarms for 5 %", "Caught")
+    heading(
+        "Data", "Unknown, tuned", "Precision for 0.98", "Coverage", "False alarms for 5 %", "Caught"
+    )
     for case in cases(cifar, shop, only):
         first, second = case.test.split(0.5)
         with tempfile.TemporaryDirectory() as folder:

@@ -78,7 +78,9 @@ def _by_own_folder(paths: list[Path]) -> list[Entry]:
     return [Entry(str(path), path.read_bytes, path.parent.name) for path in paths]
 
 
-def embedded(source: str, backbone: str, per_class: int | None = None, label: str | None = None) -> Data:
+def embedded(
+    source: str, backbone: str, per_class: int | None = None, label: str | None = None
+) -> Data:
     """`source` is anything that `srda learn` reads, or digits, fashion-train or fashion-test."""
 
     def entries() -> list[Entry]:

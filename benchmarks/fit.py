@@ -28,7 +28,9 @@ class Problem:
 
     def __init__(self, train: Data, validation: Data) -> None:
         self.classes = SRDA().fit(*train)._statistics.classes()
-        self.X, self.y = validation.take(np.random.default_rng(0).permutation(len(validation.y))[:QUERIES])
+        self.X, self.y = validation.take(
+            np.random.default_rng(0).permutation(len(validation.y))[:QUERIES]
+        )
         self.known = self.y < len(self.classes.centres)
         self._factored: tuple[object, SharedCovariance, Callable] | None = None
 
@@ -66,7 +68,7 @@ def fit(cifar: Cifar, shop: Grocery, only: Only = "") -> None:
     found = list(cases(cifar, shop, only))
     closed = [Problem(*pair) for case in found for pair in _closed_sets(case)]
     opened = [Problem(_trimmed(case.rest, 0.8), case.validation) for case in found]
-    scoring = "allowance linear linear_decay own examples half_examples crowding scarcity flatten"
+    scoring = "allowance linear linear_decay own examples half_examples crowding examples_allowance flatten"
     constants = FITTED
     for names, problems, error in [
         (scoring + " ridge ridge_when_few half_trust", closed, Problem.log_loss),

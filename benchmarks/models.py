@@ -9,6 +9,7 @@ from srda import Model
 from srda.backbone.names import resolve
 from srda.stats.rows import Array
 from srda.store.store import Location
+from srda_producers.sources import Entry
 from srda_schemas import Embedding, ImageRequest, LabelledImage
 
 NAME = "given"
@@ -29,11 +30,16 @@ def requests_of(X: Array) -> list[ImageRequest]:
     return [ImageRequest(embedding=Embedding(NAME, x.astype("<f4").tobytes())) for x in X]
 
 
+class _Embedded(Entry):
+    def request(self) -> ImageRequest:
+        return ImageRequest(embedding=Embedding(NAME, self.read()), source=self.source)
+
+
 def entries_of(data: Data) -> list[Entry]:
     """As a source of labelled images would give them."""
     return [
-        _Embedded(f"query {at}", bytes, str(label), embedding=request.embedding)
-        for at, (request, label) in enumerate(zip(requests_of(data.X), data.y, strict=True))
+        _Embedded(f"row {at}", vector.astype("<f4").tobytes, str(label))
+        for at, (vector, label) in enumerate(zip(*data, strict=True))
     ]
 
 

@@ -25,7 +25,7 @@ class BatchBuffer:
         self.names |= dict.fromkeys(labels)
         enough = max(ROWS_A_CLASS * len(self.names), MIN_ROWS)
         if len(self._labels) < min(enough, MAX_VALUES // rows.vectors.shape[1]):
-            self._parts.append(Rows(rows.vectors.copy(), rows.times))
+            self._parts.append(Rows(rows.vectors.copy(), rows.times, rows.groups))
             return {}
         self._parts.append(rows)
         return self.drain()

@@ -2,6 +2,7 @@
 
 import copy
 import time
+from dataclasses import replace
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -9,13 +10,13 @@ from numpy.typing import ArrayLike
 from scipy.special import log_softmax, softmax
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.multiclass import type_of_target
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_consistent_length, check_is_fitted, validate_data
 
 from srda.estimators.batch_buffer import by_label
 from srda.estimators.statistics import Statistics
 from srda.scoring.head import Head
 from srda.scoring.rule import Priors, Rule
-from srda.stats.rows import Array, Rows
+from srda.stats.rows import Array, Rows, group_keys
 from srda.stats.welford import symmetric
 
 Base = Literal["empirical", "oas"]
@@ -36,12 +37,19 @@ class _StreamingDiscriminant(ClassifierMixin, BaseEstimator):
     _shares_scatter = False
     _half_life: float | None  # as it was when learning began
 
-    def fit(self, X: ArrayLike, y: ArrayLike, timestamps: ArrayLike | None = None) -> Self:
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        timestamps: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+    ) -> Self:
         """Forget everything, then learn X (n, d) with labels y (n,).
 
         `timestamps` (n,) are in the unit of `half_life`; by default, the clock's seconds.
+        `groups` (n,) name rows that belong together, such as one shoot's, for calibration.
         """
-        return self._learn(X, y, timestamps, restart=True)
+        return self._learn(X, y, timestamps, groups, restart=True)
 
     def partial_fit(
         self,
@@ -49,9 +57,10 @@ class _StreamingDiscriminant(ClassifierMixin, BaseEstimator):
         y: ArrayLike,
         classes: ArrayLike | None = None,
         timestamps: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
     ) -> Self:
         """Learn X (n, d) with labels y (n,). New classes may appear; `classes` is ignored."""
-        return self._learn(X, y, timestamps, restart=not self.__sklearn_is_fitted__())
+        return self._learn(X, y, timestamps, groups, restart=not self.__sklearn_is_fitted__())
 
     def learn_one(self, x: ArrayLike, y: Any, timestamp: float | None = None) -> Self:
         """Learn one vector (d,)."""
@@ -106,13 +115,18 @@ class _StreamingDiscriminant(ClassifierMixin, BaseEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_statistics")
 
-    def _learn(self, X: ArrayLike, y: ArrayLike, timestamps: Any, restart: bool) -> Self:
+    def _learn(
+        self, X: ArrayLike, y: ArrayLike, timestamps: Any, groups: Any, restart: bool
+    ) -> Self:
         # Everything is checked before anything changes.
         if self.base not in ("empirical", "oas") or self.covariance not in ("plastic", "fixed"):
             raise ValueError("base is 'empirical' or 'oas', and covariance 'plastic' or 'fixed'")
         if not restart and self.half_life != self._half_life:
             raise ValueError("half_life cannot change once learning has begun; call fit")
         labels, rows = self._checked(X, y, timestamps, restart)
+        if groups is not None:
+            check_consistent_length(labels, groups)
+            rows = replace(rows, groups=group_keys(groups))
         if restart:
             self._half_life = self.half_life
             self._statistics = Statistics(self.n_features_in_, self._shares_scatter)
@@ -221,7 +235,7 @@ class SRDA(_Correctable):
         alpha, and otherwise uniform.
     half_life : a row weighs half as much as one this much newer.
     reject : the share of rows of known classes that `is_unknown` flags.
-    shortlist : with alpha None, the most classes looked at closely for a row; None: all, in full.
+    shortlist : with alpha None, the most classes looked at closely for a row; None: all.
 
     >>> model = SRDA().fit([[0, 0], [0, 1], [5, 5], [5, 6]], ["ant", "ant", "bee", "bee"])
     >>> model.learn_one([9, 0], "cat").predict([[5, 4], [8, 0]]).tolist()
@@ -250,6 +264,11 @@ class SRDA(_Correctable):
         """Whether each row (n,) is unlike every class."""
         head, queries = self._ready(X)
         return head.verdicts(queries).unknown
+
+    def novelty(self, X: ArrayLike) -> Array:
+        """For each row (n,), the share of rows of known classes that look more familiar."""
+        head, queries = self._ready(X)
+        return head.verdicts(queries).novelty
 
     def score_samples(self, X: ArrayLike) -> Array:
         """How familiar each row (n,) is: the score on which `is_unknown` sets a threshold."""

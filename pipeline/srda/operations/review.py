@@ -79,7 +79,7 @@ def held_rows(snapshot: Snapshot, label: str | None = None) -> Iterator[pa.Table
 
 def learned(snapshot: Snapshot, label: str | None = None) -> pa.Table:
     """All of `held_rows`, in the order in which they were learned."""
-    parts = [table.select([*_SHOWN, "time", "vector"]) for table in held_rows(snapshot, label)]
+    parts = [table.select([*_SHOWN, "key", "time", "vector"]) for table in held_rows(snapshot, label)]
     if not parts:
         raise snapshot.store.untaught()
     return pa.concat_tables(reversed(parts))
@@ -119,10 +119,10 @@ def findings(snapshot: Snapshot, limit: int = 50, label: str | None = None) -> F
     """
     table, labels = learned(snapshot, label), list(snapshot.manifest.counts)
     doubts, rivals, fair = _doubts(snapshot, table)
-    ids, own = table["id"].to_pylist(), table["label"].to_pylist()
+    keys, ids, own = (table[name].to_pylist() for name in ("key", "id", "label"))
     order = np.argsort(-doubts, kind="stable")[: np.isfinite(doubts).sum()].tolist()
     confirmed = _confirmed(snapshot)
-    worst = [at for at in order if (ids[at], own[at]) not in confirmed][:limit]
+    worst = [at for at in order if (keys[at], own[at]) not in confirmed][:limit]
     shown = images_of(table.drop_columns("vector").take(pa.array(worst, pa.int64())))
     suspects = [
         replace(image, likelier=labels[rivals[at]], doubt=float(doubts[at]))
@@ -162,18 +162,18 @@ def _doubts(snapshot: Snapshot, table: pa.Table) -> tuple[Array, Array, Array]:
     return doubts, rivals, fair
 
 
-def _confirmed(snapshot: Snapshot) -> set[tuple[str, str]]:
-    """The id and label of each correction that moved nothing: "the label is right"."""
-    found: set[tuple[str, str]] = set()
+def _confirmed(snapshot: Snapshot) -> set[tuple[bytes, str]]:
+    """The key and label of each correction that moved nothing: "the label is right"."""
+    found: set[tuple[bytes, str]] = set()
     for _, table in snapshot.ledger():
-        rows = table.select(["id", "claims"]).filter(signs_of(table) == 0)
+        rows = table.select(["key", "claims"]).filter(signs_of(table) == 0)
         claims = rows["claims"].combine_chunks()
         owners, flat = claims.value_parent_indices().to_numpy(), claims.flatten()
         newest = owners != np.append(owners[1:], -1)
         kinds = flat.field("kind").to_numpy(zero_copy_only=False)
         at = np.flatnonzero(newest & np.isin(kinds, [Kind.CORRECTED, Kind.RELABELLED]))
-        ids, labels = rows["id"].take(owners[at]), flat.field("label").take(at)
-        found.update(zip(ids.to_pylist(), labels.to_pylist(), strict=True))
+        keys, labels = rows["key"].take(owners[at]), flat.field("label").take(at)
+        found.update(zip(keys.to_pylist(), labels.to_pylist(), strict=True))
     return found
 
 

@@ -24,10 +24,10 @@ class Constants:
     # The nearest examples weigh up to examples × d, and half of that if classes have half_examples.
     examples: float = 1.5
     half_examples: float = 33.0
-    # The more examples, the nearer some are by chance: the log distance gains crowding × log n,
-    # and loses scarcity / n, since the very few that a new class has are farther still.
+    # The more examples, the nearer some are by chance, so the distance to them is multiplied by
+    # n ** crowding. Like a mean, a few are uncertain, and have an allowance of their own.
     crowding: float = 0.07
-    scarcity: float = 0.4
+    examples_allowance: float = 0.55
     # Scores are divided by this power of the best one's lead over its rivals.
     flatten: float = 0.3
     # With little to hold out, the temperature is temperature × d × (1 + temperature_when_few / m).

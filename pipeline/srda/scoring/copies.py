@@ -15,7 +15,6 @@ from srda.stats.rows import Array
 MIN_WIDTH = 32  # among fewer features, different rows come as near by chance
 NEARNESS = 0.01  # of the squared distance from a typical row to its class's mean
 _LENGTH = 16
-_HITS = 8
 
 
 class Fingerprints(NamedTuple):
@@ -46,13 +45,11 @@ class Copies:
 
     def classes(self, queries: Array) -> Array:
         """The class (n,) of the row that each query is a copy of, or -1."""
-        found = np.full(len(queries), -1)
-        distances, hits = self.tree.query(
-            fingerprints(queries), _HITS, distance_upper_bound=self._radius
-        )
-        for at in np.flatnonzero(np.isfinite(distances[:, 0])).tolist():
+        found, prints = np.full(len(queries), -1), fingerprints(queries)
+        distances, _ = self.tree.query(prints, distance_upper_bound=self._radius)
+        for at in np.flatnonzero(np.isfinite(distances)).tolist():
             # A moved row is found thrice: added to its old class, removed, and added to the new.
-            nearest = hits[at, distances[at] <= distances[at, 0] + 0.01 * self._radius]
+            nearest = self.tree.query_ball_point(prints[at], distances[at] + 0.01 * self._radius)
             classes, removed = np.divmod(np.searchsorted(self._ends, nearest, "right"), 2)
             holders = np.flatnonzero(np.bincount(classes, 1 - 2 * removed) > 0)
             if len(holders) == 1:

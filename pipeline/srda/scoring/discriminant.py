@@ -108,16 +108,16 @@ class Discriminant:
         rows, which = np.nonzero(listed)[0], best[listed]
         distances = pooled[rows, which]
         found = self._reranker.measure(queries, white, rows, which, distances)
-        nearest = self._nearest(found)
+        fitted = self.shared.constants
         gains = self._own_covariance(found, which, distances)
-        gains -= self._examples_weight(found, listed)[rows] * nearest
+        gains -= self._examples_weight(found, listed)[rows] * self._nearest(found, fitted.examples_allowance)
         # 3. The rest keep their order, below the whole shortlist.
         starts = np.searchsorted(rows, np.arange(len(queries)))
         before = scores[rows, which]
         shifts = np.minimum.reduceat(before + gains, starts) - np.minimum.reduceat(before, starts)
         scores[rows, which] += gains - shifts[rows] + 1e-3
         # 4. A query is as familiar as it is near to any class, also one that does not win.
-        share = self.shared.constants.familiar_examples
+        share, nearest = fitted.familiar_examples, self._nearest(found, 1.0)
         to_mean = np.log(distances / (1 + 1 / self._sizes[which]) + 1e-3)
         far = np.minimum.reduceat(share * nearest + (1 - share) * to_mean, starts)
         return Scores(self._flattened(scores), -far)
@@ -142,11 +142,10 @@ class Discriminant:
         own += (self.shared.width * np.log(scale) - found.log_dets) / 2
         return self._own_weight[which] * (own - self._student(pooled / allowance))
 
-    def _nearest(self, found: Measured) -> Array:
+    def _nearest(self, found: Measured, allowance: float) -> Array:
         """The log distance to the nearest examples, made fair to classes of any size (pairs,)."""
-        fitted = self.shared.constants
-        crowding = fitted.crowding * np.log(found.examples) - fitted.scarcity / found.examples
-        return found.nearest + crowding
+        crowding = self.shared.constants.crowding * np.log(found.examples)
+        return found.nearest + crowding - allowance * np.log1p(1 / found.examples)
 
     def _examples_weight(self, found: Measured, listed: Array) -> Array:
         """For each query (n,): the more examples its contenders have, the more they tell."""
