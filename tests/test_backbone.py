@@ -1,40 +1,91 @@
 import subprocess
 import sys
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import numpy as np
 import pytest
+import safetensors.torch
 import timm
 import torch
+from huggingface_hub import constants
 from PIL import Image
 from torchvision import transforms
 
 from srda.backbone.embedder import Embedder
+from srda.backbone.engine import pinned_module
 from srda.backbone.names import matching, resolve
+from srda.backbone.network import _download
 from srda.backbone.probes import MIN_COSINE, probe_pixels, worst_cosine
-from srda.backbone.spec import PAPER_BACKBONE
-from srda_schemas import Embedding, ImageRequest, SrdaError
+from srda.backbone.spec import DEFAULT_BACKBONE, PAPER_BACKBONE, BackboneSpec
+from srda.backbone.weights import BackboneFiles, split_name
+from srda_producers.imaging import rendering
+from srda_schemas import Box, Embedding, ImageRequest, SrdaError
 from tests.support import EXTERNAL, drawing, embedding, encoded, png, small_backbone
 
 KINDS = ["stripes", "dots", "checks", "rings"]
 
 
-def test_the_fast_path_agrees_with_the_stock_loop():
-    stock = timm.create_model(PAPER_BACKBONE, pretrained=True, num_classes=0).eval()
+@pytest.mark.parametrize("name", [PAPER_BACKBONE, DEFAULT_BACKBONE])
+def test_the_fast_path_agrees_with_the_stock_loop(name):
+    stock = timm.create_model(split_name(name).preset.timm_name, pretrained=True).eval()
+    network = resolve(name).network
     prepare = transforms.Compose(
         [
-            transforms.Resize((224, 224)),
+            transforms.Resize((224, 224), transforms.InterpolationMode(network.interpolation)),
             transforms.ToTensor(),
             transforms.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
         ]
     )
+    images = [Image.fromarray(pixels) for pixels in probe_pixels(256)[:4]]
     with torch.no_grad():
-        wanted = stock(torch.stack([prepare(drawing(kind, size=320)) for kind in KINDS])).numpy()
-    found, failures = Embedder(resolve(PAPER_BACKBONE))(
-        [ImageRequest(image=encoded(drawing(kind, size=320))) for kind in KINDS]
-    )
-    assert not failures
-    assert worst_cosine(found**2, wanted) >= MIN_COSINE
+        pooled = stock.forward_features(torch.stack(list(map(prepare, images)))).mean((2, 3))
+    wanted = (pooled + (0.375 if name == DEFAULT_BACKBONE else 0)).clamp(0).sqrt().numpy()
+    found, failures = Embedder(resolve(name))([ImageRequest(image=encoded(i)) for i in images])
+    assert not failures and worst_cosine(found, wanted) >= 0.997  # allows for bf16
     assert np.allclose(np.linalg.norm(found, axis=1), 1)
+
+
+def test_names_keep_their_ids_in_every_release(tmp_path):
+    """A changed id would make every embedding that is on its way to a model a dead letter."""
+    old, fast = resolve(PAPER_BACKBONE), resolve(DEFAULT_BACKBONE)
+    assert (old.id, old.width) == ("resnet18-25d6e5892c2e", 512)
+    assert (fast.id, fast.width) == ("mobilenetv3_large_100-6c3a6ccddd64", 960)
+    assert "rendering" not in old.model_dump_json()  # which the first release could not read
+    assert BackboneSpec.model_validate_json(fast.model_dump_json()).id == fast.id
+    assert split_name("a.safetensors").network == PAPER_BACKBONE
+    assert split_name("fast@a.safetensors").preset == split_name("fast").preset
+    plain, stretched = (resolve(small_backbone(tmp_path) + end) for end in ("", "+stretch"))
+    assert (plain.network.rendering, stretched.network.rendering) == (1, 2)
+
+
+def test_boxes_share_a_decode_and_each_is_an_image_of_its_own(monkeypatch):
+    embedder, sheet = Embedder(resolve(DEFAULT_BACKBONE)), Image.new("RGB", (96 * 4, 96))
+    for at, kind in enumerate(KINDS):
+        sheet.paste(drawing(kind), (96 * at, 0))
+    boxes = [Box(96 * at, 0, 96 * at + 96, 96) for at in range(5)]
+    wanted, _, kept = embedder.with_pictures([ImageRequest(image=png(kind)) for kind in KINDS])
+    decodes, decoded = [], rendering.decoded
+    monkeypatch.setattr(rendering, "decoded", lambda *a, **k: decodes.append(1) or decoded(*a, **k))
+    requests = [ImageRequest(image=encoded(sheet), box=box) for box in boxes]
+    found, failures, pictures = embedder.with_pictures(requests)
+    assert len(decodes) == 1 and list(failures) == [4] and "outside" in failures[4]
+    assert worst_cosine(found[:4], wanted) > MIN_COSINE and pictures == kept
+
+
+def test_adapted_weights_come_from_the_model_and_are_pinned(tmp_path):
+    spec, requests = resolve(small_backbone(tmp_path)), [ImageRequest(image=png("dots"))]
+    state = pinned_module(spec).body.state_dict()
+    weights = safetensors.torch.save(state | {"conv1.0.weight": -state["conv1.0.weight"]})
+    adapted, before = spec.adapted(weights), Embedder(spec)(requests)[0]
+    (tmp_path / "weights.safetensors").unlink()
+    after = Embedder(adapted, files=BackboneFiles(lambda: weights))(requests)[0]
+    assert adapted.id != spec.id and not np.allclose(after, before, atol=1e-3)
+    assert matching(adapted, adapted.name) is adapted
+    with pytest.raises(SrdaError, match="is another"):
+        pinned_module(adapted, BackboneFiles(lambda: safetensors.torch.save(state)))
+    with pytest.raises(SrdaError, match="--model"):
+        pinned_module(adapted)
 
 
 def test_a_bad_image_spoils_no_other():
@@ -74,6 +125,34 @@ def test_local_weights_are_pinned_by_content(tmp_path):
 def test_unusable_names_say_why(name, reason):
     with pytest.raises(SrdaError, match=reason):
         resolve(name)
+
+
+def test_weights_download_from_a_mirror_that_asks_for_endless_timeouts(tmp_path, monkeypatch):
+    class Mirror(BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            self.send_response(200)
+            for header in {"ETag": "a", "X-Repo-Commit": "b" * 40, "Content-Length": "7"}.items():
+                self.send_header(*header)
+            self.end_headers()
+
+        def do_GET(self):
+            self.do_HEAD()
+            self.wfile.write(b"weights")
+
+    with HTTPServer(("127.0.0.1", 0), Mirror) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        files = (
+            f"http://127.0.0.1:{server.server_port}/{{repo_id}}/resolve/{{revision}}/{{filename}}"
+        )
+        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", files)
+        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
+        monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
+        monkeypatch.setattr(constants, "HF_HUB_ETAG_TIMEOUT", 1_500_000_000)
+        monkeypatch.setattr(constants, "HF_HUB_DOWNLOAD_TIMEOUT", 1_500_000_000)
+        try:
+            assert _download("timm/some-network").read_bytes() == b"weights"
+        finally:
+            server.shutdown()
 
 
 def test_openvinos_telemetry_is_never_loaded():

@@ -11,6 +11,7 @@ import huggingface_hub
 import safetensors.torch
 import timm
 import torch
+from huggingface_hub import constants
 
 from srda.backbone.features import Features
 from srda.backbone.int8 import measure_ranges, quantised
@@ -21,6 +22,7 @@ from srda.backbone.weights import read_weights, sha256_of, split_name
 from srda_schemas import SrdaError
 
 _SIZE = 224
+_LONGEST_WAIT = 1_000_000  # seconds; a socket's timeout overflows at 2**31 ms
 
 
 def load_network(
@@ -93,6 +95,9 @@ def _download(repository: str) -> Path:
     file = "model.safetensors"
     with suppress(OSError):
         return Path(huggingface_hub.hf_hub_download(repository, file, local_files_only=True))
+    # Mirrors of the hub tell their users to set these far higher than its HTTP client can take.
+    for timeout in ("HF_HUB_ETAG_TIMEOUT", "HF_HUB_DOWNLOAD_TIMEOUT"):
+        setattr(constants, timeout, min(getattr(constants, timeout), _LONGEST_WAIT))
     try:
         return Path(huggingface_hub.hf_hub_download(repository, file))
     except Exception as error:  # the hub's and its HTTP client's errors share no base
