@@ -9,11 +9,13 @@ from kafka import KafkaAdminClient, errors
 from srda import learn
 from srda.backbone.embedder import Embedder
 from srda.backbone.names import resolve
+from srda.backbone.spec import DEFAULT_BACKBONE, PAPER_BACKBONE
+from srda.hosts.embed_defaults import as_before
 from srda.hosts.embed_service import embed_topic
 from srda.store.snapshot import Snapshot
 from srda.store.store import Store
 from srda_producers import Sender
-from srda_schemas import LabelledImage
+from srda_schemas import Embedding, LabelledImage, SrdaError
 from tests import test_registry
 from tests.support import SRDA, messages, png, read_topic, running, small_backbone, wait_for
 from tests.test_registry import BY_GUID, bare
@@ -49,6 +51,7 @@ def test_one_takes_over_from_another_and_the_model_is_the_same(broker, topic, mo
     for source, place in ((out, model), (topic, tmp_path / "direct")):
         manifest = learn(source, place, backbone=backbone, until_caught_up=True).manifest
         assert (manifest.counts, manifest.rejected) == ({"dots": 39, "rings": 41}, 1)
+        assert sum(pack.pictures for pack in manifest.packs) >= 80
 
     store = Store(tmp_path / "other")
     manifest = learn(out, store.location, until_caught_up=True).manifest
@@ -87,3 +90,27 @@ def test_headers_and_nulls_mean_the_same_afterwards(
         out, model, backbone=backbone, until_caught_up=True, kafka_config=registry.config
     ).manifest
     assert (manifest.counts, manifest.rejected) == ({"dots": 1}, 1 + (source == "delete"))
+
+
+def test_with_no_backbone_named_it_goes_on_as_the_output_topic_began(topic, caplog):
+    def holding(id):
+        with Sender(topic) as sender:
+            sender.send_record(LabelledImage(label="a", embedding=Embedding(id, bytes(4))))
+            sender.correct("some image", "b")
+        return as_before(topic, None)
+
+    assert as_before(topic, None) == (resolve(DEFAULT_BACKBONE), True)
+    assert "rejects these embeddings" in caplog.text
+    assert holding(resolve(PAPER_BACKBONE).id) == (resolve(PAPER_BACKBONE), False)
+    with pytest.raises(SrdaError, match=r"from 'resnet50-0'.*--model"):
+        holding("resnet50-0")
+
+
+def test_a_json_correction_keeps_the_time_at_which_it_was_sent(topic, tmp_path):
+    out, stop, sent = f"{topic}-embedded", threading.Event(), 1_700_000_000_000
+    with Sender(topic) as sender:
+        sender.forward(b'{"id": "a", "label": "b", "correction": true}', b"a", timestamp=sent)
+    for _ in embed_topic(topic, out, Embedder(resolve(small_backbone(tmp_path)), 1), stop=stop):
+        stop.set()
+    (passed,) = read_topic(out, LabelledImage)
+    assert passed.correction and passed.timestamp // 1000 == sent

@@ -139,7 +139,8 @@ class Embedder:
     def _ready(self, embedding: Embedding) -> Array:
         if embedding.backbone != self.spec.id:
             raise BadRecord(
-                f"its embedding is from {embedding.backbone[:100]!r}, not {self.spec.id}"
+                f"its embedding is from {embedding.backbone[:100]!r}, not {self.spec.id}; "
+                "if `srda embed` made it, give that command this model with --model"
             )
         dtype = _DTYPES[embedding.dtype]
         if len(embedding.values) != self.spec.width * dtype.itemsize:

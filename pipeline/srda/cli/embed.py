@@ -11,6 +11,13 @@ def embed(
     embeddings: Annotated[str, Argument(help="kafka://HOST:PORT/TOPIC")],
     model: Annotated[str | None, Option(metavar="DIR", help="Use this model's backbone.")] = None,
     backbone: options.NewBackbone = None,
+    pictures: Annotated[
+        bool | None,
+        Option(
+            "--pictures/--no-pictures",
+            help="Pass a small picture on with each embedding. Default: if the model keeps them.",
+        ),
+    ] = None,
     group: Annotated[str | None, Option(help="The consumer group. Default: by the output.")] = None,
     accept_gap: options.AcceptGap = False,
     threads: options.Threads = None,
@@ -20,22 +27,30 @@ def embed(
     with stop_on_signal() as stop, progress() as bar:
         from srda.backbone.embedder import Embedder
         from srda.backbone.names import matching, resolve
-        from srda.backbone.spec import DEFAULT_BACKBONE
+        from srda.backbone.weights import NO_FILES
+        from srda.hosts.embed_defaults import as_before
         from srda.hosts.embed_service import embed_topic
+        from srda.store.backbone_files import backbone_files
         from srda.store.store import Store
 
+        files, usually = NO_FILES, True
         if model:
-            spec = matching(Store(model).manifest().backbone, backbone)
+            manifest = (store := Store(model)).manifest()
+            spec = matching(manifest.backbone, backbone)
+            files, usually = backbone_files(store, manifest), manifest.pictures
+        elif backbone:
+            spec = resolve(backbone)
         else:
-            spec = resolve(backbone or DEFAULT_BACKBONE)
+            spec, usually = as_before(embeddings, kafka_config)
         task, done = bar.add_task("Embedding", total=None), 0
         for size in embed_topic(
             images,
             embeddings,
-            Embedder(spec, threads),
+            Embedder(spec, threads, files),
             group=group,
             kafka_config=kafka_config,
             accept_gap=accept_gap,
+            pictures=usually if pictures is None else pictures,
             stop=stop,
         ):
             bar.update(task, completed=(done := done + size))

@@ -12,11 +12,14 @@ from kafka import errors
 from srda.backbone.embedder import Embedder
 from srda.store.store import Location
 from srda.store.tables import HALF
+from srda.stream.chunks import Item
+from srda.stream.decoder import Decoder
 from srda.stream.sink import Sink
 from srda.stream.upstream import upstream_header
 from srda_producers.outage import OUTAGE_ERRORS, Outage, Stopped, stopping_when
+from srda_producers.publisher import encoded
 from srda_producers.topic import CONNECT_SECONDS, Topic
-from srda_schemas import BadRecord, Codec, Embedding, LabelledImage, SrdaError
+from srda_schemas import BadRecord, Embedding, LabelledImage, SrdaError
 from srda_schemas.codec import SCHEMA_HEADER
 
 BATCH_IMAGES = 64  # a thread
@@ -33,10 +36,12 @@ def embed_topic(
     group: str | None = None,
     kafka_config: Location | None = None,
     accept_gap: bool = False,
+    pictures: bool = True,
     stop: threading.Event,
 ) -> Iterator[int]:
     """Gives the size of each batch once it is confirmed. After a crash some are sent again.
 
+    With `pictures`, each embedding carries the small picture that a model keeps.
     It waits out an outage of either topic's broker, until `stop` is set.
     """
     if embedder.spec.network is None or images == embeddings:
@@ -47,7 +52,7 @@ def embed_topic(
         Sink(embeddings, kafka_config) as out,
     ):
         topic.create()
-        codec, outage = topic.config.codec(LabelledImage), Outage(str(topic))
+        decoder, outage = Decoder(topic.config, LabelledImage), Outage(str(topic))
         consumer = topic.consumer(
             group_id=group or f"srda-embed-{embeddings.rpartition('/')[2]}",
             session_timeout_ms=SESSION_SECONDS * 1000,
@@ -62,7 +67,7 @@ def embed_topic(
                     topic_id, tombstones = outage.wait_out(partial(_survey, topic, messages))
                     if not messages:
                         continue
-                    values = _embedded(messages, codec, embedder)
+                    values = _embedded(decoder.items(messages, topic_id), embedder, pictures)
                     _pass_on(messages, values, tombstones, topic_id, out)
                 # If this fails, the batch may be repeated, and the ledger then drops it.
                 with suppress(errors.CommitFailedError, *_REBALANCING, *OUTAGE_ERRORS):
@@ -98,23 +103,29 @@ def _poll(consumer: Any, count: int, accept_gap: bool) -> list[Any]:
     return []
 
 
-def _embedded(
-    messages: list[Any], codec: Codec[LabelledImage], embedder: Embedder
-) -> dict[int, bytes]:
-    """New values, by place in the batch. The rest are for the learner to apply or to reject."""
-    records: dict[int, LabelledImage] = {}
-    for at, message in enumerate(messages):
-        with suppress(BadRecord):
-            (record := codec.decode(message.value, message.headers)).check()
-            if record.image is not None:
-                records[at] = record
-    vectors, failures = embedder(list(records.values()))
+def _embedded(items: list[Item], embedder: Embedder, pictures: bool) -> dict[int, bytes]:
+    """New values, by place in the batch. The rest are for the learner to reject.
+
+    A record with no image is written anew too, since its time may be known only from this topic.
+    """
+    records = {
+        at: r for at, item in enumerate(items) if isinstance(r := item.record, LabelledImage)
+    }
+    images = {at: record for at, record in records.items() if record.image is not None}
+    batch = list(images.values())
+    vectors, failures, kept = embedder.with_pictures(batch) if pictures else (*embedder(batch), {})
+    for row, (at, record) in enumerate(images.items()):
+        if row in failures:
+            del records[at]
+            continue
+        embedding = Embedding(embedder.spec.id, vectors[row].astype(HALF).tobytes(), "float16")
+        records[at] = replace(
+            record, id=record.identity, image=None, embedding=embedding, picture=kept.get(row)
+        )
     values = {}
-    for row, (at, record) in enumerate(records.items()):
-        if row not in failures:
-            embedding = Embedding(embedder.spec.id, vectors[row].astype(HALF).tobytes(), "float16")
-            record = replace(record, id=record.identity, image=None, embedding=embedding)
-            values[at] = codec.encode(record)
+    for at, record in records.items():
+        with suppress(BadRecord):  # it no longer fits in a message, so the learner embeds it
+            values[at] = encoded(record)
     return values
 
 
@@ -138,5 +149,5 @@ def _pass_on(
         upstream = upstream_header(topic_id, message.partition, message.offset)
         key = upstream[1] if message.key is None else message.key  # a compacted topic needs one
         # A partition's records stay in one partition and in order, which edits rely on.
-        out.forward(value, key, [*headers, upstream], lane=message.partition)
+        out.forward(value, key, [*headers, upstream], message.partition, message.timestamp)
     out.flush()
