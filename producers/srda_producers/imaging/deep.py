@@ -12,6 +12,8 @@ from PIL import Image
 
 from srda_producers.imaging.limits import STRIP_PIXELS
 
+SOFTWARE = "srda"  # marks the TIFFs that `reduced` writes
+
 _USUAL_WHITES = (1, 255, 1023, 4095, 16383, 65535)
 _OUTLIERS = 0.1  # per cent at each end, such as hot pixels, that do not decide the range
 _OVERSHOOT = 1.05  # resampling and calibration take a few values just past a range
@@ -27,6 +29,7 @@ class Deep(NamedTuple):
     inverted: bool = False  # the lowest value is white
     missing: float | None = None  # the value that stands for no measurement
     profile: bytes | None = None
+    settled: bool = False  # `declared` was chosen here already, for the picture before shrinking
 
     @property
     def colours(self) -> int:
@@ -34,6 +37,8 @@ class Deep(NamedTuple):
 
     def window(self) -> tuple[float, float]:
         """The values to show as black and as white."""
+        if self.settled and self.declared:
+            return self.declared
         height, width, _ = self.values.shape
         step = math.ceil(math.sqrt(height * width / STRIP_PIXELS))
         sample = self._measured(self.values[::step, ::step, : self.colours])
@@ -74,7 +79,8 @@ class Deep(NamedTuple):
             known = self._measured(band, np.float32)
             known[~np.isfinite(known)] = window[self.inverted]
             bands.append(np.asarray(Image.fromarray(known).resize(size, Image.Resampling.BOX)))
-        values, floats = np.dstack(bands), self.values.dtype.kind == "f"
+        values = np.dstack(bands) if len(bands) > 1 else bands[0]
+        floats = self.values.dtype.kind == "f"
         tifffile.imwrite(
             out := io.BytesIO(),
             values if floats else values.round().astype(self.values.dtype.name),
@@ -82,6 +88,7 @@ class Deep(NamedTuple):
             planarconfig="contig" if len(bands) > 1 else None,
             extrasamples=["unassalpha"] * (len(bands) - self.colours),
             description=f"ImageJ=1.11a\nmin={window[0]}\nmax={window[1]}\n",
+            software=SOFTWARE,
             iccprofile=self.profile,
             metadata=None,
         )

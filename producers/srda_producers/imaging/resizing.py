@@ -4,20 +4,18 @@ import io
 import logging
 from collections.abc import Iterator
 from functools import cache, lru_cache
+from importlib.util import find_spec
 
 import numpy as np
-from cykooz_resizer import FilterType, ImageData, PixelType, ResizeAlg, ResizeOptions, Resizer
 from PIL import Image, ImageCms
 
 from srda_producers.imaging.limits import STRIP_PIXELS
 
 BACKGROUND = (255, 255, 255)
 
-_PLAIN_MODES = {"RGB": PixelType.U8x3, "L": PixelType.U8, "CMYK": PixelType.U8x4}
-_FILTERS = {
-    Image.Resampling.BILINEAR: FilterType.bilinear,
-    Image.Resampling.BICUBIC: FilterType.catmull_rom,
-}
+_PLAIN_MODES = ("RGB", "L", "CMYK")
+# It has no build for Linux on ARM. There Pillow applies the same filters, more slowly.
+_HAS_SIMD_RESIZER = find_spec("cykooz_resizer") is not None
 
 Size = tuple[int, int]
 
@@ -51,12 +49,24 @@ def quickly_resized(image: Image.Image, size: Size, resample: Image.Resampling) 
     across, down = (max(1, old // (2 * new)) for old, new in zip(image.size, size, strict=True))
     if across * down > 1:
         image = image.reduce((across, down))
-    # Through bytes, since the library's own way in depends on the layout of Pillow's C structures.
-    kind = _PLAIN_MODES[image.mode]
-    source, target = ImageData(*image.size, kind, image.tobytes()), ImageData(*size, kind)
-    options = ResizeOptions(ResizeAlg.convolution(_FILTERS[resample]), use_alpha=False)
-    Resizer().resize(source, target, options)
-    return Image.frombytes(image.mode, size, target.get_buffer())
+    return (
+        _simd_resized(image, size, resample) if _HAS_SIMD_RESIZER else image.resize(size, resample)
+    )
+
+
+def _simd_resized(image: Image.Image, size: Size, resample: Image.Resampling) -> Image.Image:
+    """Through bytes, since the library's own way in depends on Pillow's private C structures."""
+    from cykooz_resizer import FilterType, ImageData, PixelType, ResizeAlg, ResizeOptions, Resizer
+
+    layout = "RGBX" if image.mode == "RGB" else image.mode  # four bytes are faster than three
+    kind = PixelType.U8 if image.mode == "L" else PixelType.U8x4
+    cubic = resample == Image.Resampling.BICUBIC
+    method = ResizeAlg.convolution(FilterType.catmull_rom if cubic else FilterType.bilinear)
+    source = ImageData(*image.size, kind, image.tobytes("raw", layout))
+    Resizer().resize(
+        source, target := ImageData(*size, kind), ResizeOptions(method, use_alpha=False)
+    )
+    return Image.frombytes(image.mode, size, target.get_buffer(), "raw", layout)
 
 
 def in_srgb(image: Image.Image, profile: bytes | None, *, quickly: bool = False) -> Image.Image:

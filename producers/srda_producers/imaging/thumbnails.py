@@ -13,7 +13,7 @@ SIDE = 256  # the shorter one; a smaller picture is not enlarged
 MAX_ASPECT = 4  # the longer side is squeezed to this many times SIDE, as a backbone would do
 MAX_BYTES = 25_000
 
-_LOSSLESS_PIXELS = 90 * 90  # a PNG of this many always fits, and the backbone magnifies any flaw
+_LOSSLESS_PIXELS = 85 * 85  # a PNG of this many always fits, and the backbone magnifies any flaw
 _FINE_PIXELS = 180 * 180
 _QUALITY, _FINE_QUALITY = 80, 95
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from srda_producers.imaging.deep import Deep
+from srda_producers.imaging.deep import SOFTWARE, Deep
 from srda_producers.imaging.limits import check_shape
 from srda_schemas import BadRecord
 
@@ -61,6 +61,7 @@ class Tiff:
             page.photometric == _WHITE_IS_ZERO,
             page.nodata if "GDAL_NODATA" in page.tags else None,
             page.iccprofile,
+            page.software == SOFTWARE,
         )
 
     def _declared(self) -> tuple[float, float] | None:
@@ -73,7 +74,8 @@ class Tiff:
             high = 2**bits - 1
         with suppress(TypeError, ValueError):
             black, white = (float(np.ravel(each)[0]) for each in (low or 0, high))
-            if math.isfinite(white - black) and (black, white) != (0, 65535):
+            meant = (black, white) != (0, 65535) or page.software == SOFTWARE
+            if meant and 0 < white - black < math.inf:
                 return black, white
         return (0, 65535) if page.iccprofile and bits == 16 else None  # a photograph
 
