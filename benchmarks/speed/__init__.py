@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument
 
-from benchmarks.speed import backbone, ceiling, command, flink, head, http, scale, stream
+from benchmarks.speed import backbone, ceiling, command, flink, forms, head, http, scale, stream
 from srda_producers.sources import open_source
 
 PARTS = {
@@ -19,6 +19,7 @@ PARTS = {
     "kafka": stream.throughput,
     "kafka-classes": stream.by_classes,
     "kafka-pictures": stream.by_pictures,
+    "kafka-forms": forms.by_form,
     "latency": stream.latency,
     "embed": stream.scale_out,
     "flink": flink.scale_out,

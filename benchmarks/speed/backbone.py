@@ -4,17 +4,19 @@ import io
 from functools import partial
 
 import numpy as np
-import torch
 from PIL import Image
 
-from benchmarks.accuracy import BACKBONES
 from benchmarks.speed import stock
 from benchmarks.speed.timing import seconds
 from benchmarks.table import heading, line
 from srda.backbone.embedder import Embedder
+from srda.backbone.engine import pinned_module
 from srda.backbone.names import resolve
+from srda.backbone.on_torch import TorchEngine
+from srda.backbone.presets import PRESETS
 from srda.backbone.probes import worst_cosine
-from srda.backbone.spec import DEFAULT_BACKBONE
+from srda.backbone.spec import DEFAULT_BACKBONE, PAPER_BACKBONE
+from srda.backbone.weights import split_name
 from srda_producers.pictures import picture
 from srda_schemas import ImageRequest
 
@@ -41,12 +43,17 @@ def _jpeg(image: Image.Image) -> bytes:
 
 
 def bare_rate(
-    files: list[bytes], name: str = DEFAULT_BACKBONE, threads: int | None = None
+    files: list[bytes],
+    name: str = DEFAULT_BACKBONE,
+    threads: int | None = None,
+    *,
+    pictures: bool = False,
 ) -> float:
     """Images a second through srda's decoding and backbone alone."""
     embedder, requests = Embedder(resolve(name), threads), [ImageRequest(image=f) for f in files]
     embedder(requests[:16])
-    return len(files) / seconds(lambda: embedder(requests), 3)
+    embed = embedder.with_pictures if pictures else embedder
+    return len(files) / seconds(lambda: embed(requests), 3)
 
 
 def decoding(photos: list[bytes], *_: object) -> None:
@@ -62,7 +69,7 @@ def decoding(photos: list[bytes], *_: object) -> None:
         "Stock loop",
     )
     for name, files in sizes(photos).items():
-        ways = (partial(picture, size=(224, 224)), full)
+        ways = (partial(picture, size=(224, 224), resample=Image.BICUBIC, rendering=2), full)
         rounds = [[seconds(partial(list, map(way, files))) for way in ways] for _ in range(3)]
         rates = (len(files) / np.median(rounds, axis=0)).tolist()
         line(
@@ -76,12 +83,11 @@ def decoding(photos: list[bytes], *_: object) -> None:
 
 def embedding(photos: list[bytes], *_: object) -> None:
     heading("Backbone", "Engine", "Images/s", "Eager fp32", "Worst cosine to fp32")
-    pixels = np.stack([np.asarray(picture(data, (224, 224))) for data in photos[:64]])
-    for title, name in (BACKBONES | {"ResNet-18+int8": f"{DEFAULT_BACKBONE}+int8"}).items():
-        embedder, plain = Embedder(resolve(name)), name.removesuffix("+int8")
+    for name in (*PRESETS, f"{PAPER_BACKBONE}+int8"):
+        embedder, plain = Embedder(resolve(name)), resolve(name.removesuffix("+int8"))
         rate = np.median([embedder.images_per_second(rounds=10) for _ in range(5)])
-        with torch.inference_mode():
-            batch = torch.stack([stock.PREPARE(Image.fromarray(each)) for each in pixels])
-            exact = stock.network(plain)(batch.to(stock.DEVICE)).cpu().numpy()
+        pixels = np.stack([embedder.pixels(ImageRequest(image=data)) for data in photos[:64]])
+        exact = TorchEngine(pinned_module(plain), stock.DEVICE)(pixels)
         cosine = worst_cosine(embedder.engine(pixels), exact)
-        line(title, embedder.engine.name, float(rate), stock.eager_rate(plain), f"{cosine:.4f}")
+        eager = stock.eager_rate(split_name(name).preset.timm_name)
+        line(name, embedder.engine.name, float(rate), eager, f"{cosine:.4f}")

@@ -12,7 +12,7 @@ from PIL import Image
 from torchvision import transforms
 
 from benchmarks.speed.timing import seconds
-from srda.backbone.spec import DEFAULT_BACKBONE
+from srda.backbone.spec import PAPER_BACKBONE
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 PREPARE = transforms.Compose(
@@ -50,12 +50,12 @@ def prepare(data: bytes) -> torch.Tensor:
     return PREPARE(Image.open(io.BytesIO(data)).convert("RGB"))
 
 
-def network(name: str = DEFAULT_BACKBONE) -> Any:
+def network(name: str = PAPER_BACKBONE) -> Any:
     options = {"img_size": 224} if "dinov2" in name else {}
     return timm.create_model(name, pretrained=True, num_classes=0, **options).eval().to(DEVICE)
 
 
-def eager_rate(name: str = DEFAULT_BACKBONE) -> float:
+def eager_rate(name: str = PAPER_BACKBONE) -> float:
     """Images a second through the eager fp32 network alone."""
     net, batch = network(name), torch.randn(16, 3, 224, 224, device=DEVICE)
     with torch.inference_mode():
@@ -73,7 +73,7 @@ def one_seconds(files: list[bytes]) -> float:
         return median(seconds(partial(run, data)) for data in files)
 
 
-def loop_rate(files: list[bytes], name: str = DEFAULT_BACKBONE) -> float:
+def loop_rate(files: list[bytes], name: str = PAPER_BACKBONE) -> float:
     """A DataLoader, torchvision's transforms, the eager fp32 network, and one update an image."""
     net = network(name)
     head = PerSample(10, net.num_features)
@@ -106,7 +106,7 @@ def run_inference_rate(files: list[bytes]) -> float:
 
     with tempfile.NamedTemporaryFile() as weights:
         torch.save(network().state_dict(), weights.name)  # the only form that the handler reads
-        parameters = {"model_name": DEFAULT_BACKBONE, "num_classes": 0}
+        parameters = {"model_name": PAPER_BACKBONE, "num_classes": 0}
         handler = PytorchModelHandlerTensor(weights.name, timm.create_model, parameters)
 
         def run(files: list[bytes]) -> None:

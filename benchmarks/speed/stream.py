@@ -20,7 +20,7 @@ from benchmarks.speed.backbone import bare_rate, sizes
 from benchmarks.speed.timing import learn_command, seconds
 from benchmarks.table import heading, line
 from srda import Classifier
-from srda.backbone.spec import DEFAULT_BACKBONE
+from srda.backbone.spec import DEFAULT_BACKBONE, PAPER_BACKBONE
 from srda.local.broker import Broker
 from srda.store.store import Store
 from srda_producers import Sender
@@ -83,11 +83,17 @@ def throughput(photos: list[bytes], scratch: Path) -> None:
         line("Stock loop", stock.loop_rate(photos * 2))
         line("Beam's RunInference, no learning", stock.run_inference_rate(photos * 2))
         line("Decode and backbone alone", bare_rate(photos * 3))
+        line("The same, making the kept pictures", bare_rate(photos * 3, pictures=True))
         for name in flags:
             line(
                 f"Kafka to snapshot, {name}",
                 learn_command(ten, scratch / name, *flags[name]).steady(),
             )
+        run = learn_command(ten, scratch / "plain", "--no-pictures")
+        line("Kafka to snapshot, DirectRunner, no pictures", run.steady())
+        send(fewer := broker.url("fewer"), photos, 2000)
+        run = learn_command(fewer, scratch / "resnet", "--backbone", PAPER_BACKBONE)
+        line("Kafka to snapshot, DirectRunner, ResNet-18", run.steady())
         with Sender(asks := broker.url("asks")) as sender:
             for data in photos * 10:
                 sender.ask(data)
