@@ -1,4 +1,4 @@
-"""The engines, and falling back between them. torch's CPU stands in for the GPU, with mock faults."""
+"""The engines and their fallbacks. torch's CPU stands in for the GPU, whose faults are mocks."""
 
 import json
 import subprocess

@@ -101,7 +101,8 @@ def test_deep_pixels_show_with_their_contrast_also_after_shrinking(kind):
     data = bytes((DEEP_GREY | DEEP_COLOUR)[kind]())
     wanted = eight(GREY if kind in DEEP_GREY else COLOUR)
     assert_shows(data, wanted)
-    assert len(small := shrink(data + bytes(20_000), 20_000)) <= 20_000
+    small = shrink(data + bytes(20_000), 20_000)
+    assert len(small) <= 20_000
     assert_shows(small, wanted, within=10)
 
 
