@@ -110,7 +110,7 @@ def learn(
             end_run(store)
     gone = []
     if files and root and before.images and not (runner.detach or store.manifest().backlog):
-        gone = mirroring.gone_from(root, files, store)
+        gone = mirroring.gone_from(source, root, files, store, source_options)
     if gone and mirror:
         mirroring.remove(gone, store)
     return Learned(store.manifest(), before, counters, gone)
@@ -124,6 +124,7 @@ def answer(
     top: int = 5,
     similar: int = 0,
     as_json: bool = False,
+    inbox: bool = False,
     alpha: float | None = None,
     snapshot: int | None = None,
     backbone: str | None = None,
@@ -139,6 +140,7 @@ def answer(
 
     Bad requests go to `dead_letters`: by default, the predictions' topic with `-rejected` added.
     Each answer names its `similar` nearest learned images, and is Avro unless `as_json`.
+    With `inbox`, images whose answers are unknown or doubtful are left in the model's inbox.
     """
     store, config = Store(model), _absolute(kafka_config)
     dead_letters = dead_letters or f"{predictions}-rejected"
@@ -149,8 +151,18 @@ def answer(
     names = [url.rpartition("/")[2] for url in (requests, predictions)]
     role = f"predict-{content_id('/'.join(names).encode())[:12]}"
     open_it = partial(KafkaSource, requests, config, ImageRequest, until_caught_up, accept_gap)
-    options = {"alpha": alpha, "snapshot": snapshot, "backbone": backbone, "threads": threads}
-    classifier = Resource(partial(Classifier, store.location, live=True, **options))  # type: ignore[arg-type]
+    classifier = Resource(
+        partial(
+            Classifier,
+            store.location,
+            alpha=alpha,
+            snapshot=snapshot,
+            backbone=backbone,
+            threads=threads,
+            live=True,
+            inbox=inbox,
+        )
+    )
     with ExitStack() as stack:
         launch = stack.enter_context(closing(Launch(open_it, runner, stop)))
         held = stack.enter_context(closing(classifier()))

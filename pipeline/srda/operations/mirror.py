@@ -1,8 +1,8 @@
 """Find the images that a model learned from a folder, and that the folder no longer holds."""
 
 import os
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -17,7 +17,7 @@ from srda.store.manifest import Manifest
 from srda.store.snapshot import Snapshot
 from srda.store.store import Store
 from srda.stream.file_source import FileSource
-from srda_producers.sources import source_of
+from srda_producers.sources import Entry, open_source, source_of
 from srda_schemas import Box, Change, DeadLetter, content_id, now
 
 
@@ -32,12 +32,16 @@ def root_of(source: object, files: FileSource) -> str | None:
     if not isinstance(source, str):
         return None
     root = _absolute(source_of(source)).rstrip(os.sep) + os.sep
-    paths = (_absolute(source_of(entry.source)) for entry in files.entries)
-    return root if all(path.startswith(root) for path in paths) else None
+    return root if all(_path(entry).startswith(root) for entry in files.entries) else None
 
 
-def gone_from(root: str, files: FileSource, store: Store) -> list[review.Image]:
-    """Those whose file was edited or deleted. One that was only moved is still there."""
+def gone_from(
+    source: str, root: str, files: FileSource, store: Store, options: Mapping[str, Any]
+) -> list[review.Image]:
+    """Those whose file was edited or deleted. One that was only moved is still there.
+
+    `options` are those with which the files were listed.
+    """
     ids, unreadable = set(files.labels), set(map(_absolute, files.unreadable))
 
     def unread(manifest: Manifest) -> list[_Learned]:
@@ -56,7 +60,7 @@ def gone_from(root: str, files: FileSource, store: Store) -> list[review.Image]:
                 unreadable.add(_absolute(request.source))
             else:
                 ids.add(request.identity)
-    entries = {_absolute(source_of(entry.source)): entry for entry in files.entries}
+    entries = {_path(entry): entry for entry in files.entries}
 
     def is_gone(learned: _Learned) -> bool:
         id, path = learned.image.id, _absolute(learned.image.source)
@@ -75,7 +79,25 @@ def gone_from(root: str, files: FileSource, store: Store) -> list[review.Image]:
             )
         return True
 
-    return [each.image for each in own if is_gone(each)]
+    gone = list(filter(is_gone, own))
+    if gone and options.get("split") not in (None, "all"):
+        whole = open_source(source, labelled=False, split="all", **_of_names(options))
+        gone = _absent_from([each for each in whole if _path(each) not in entries], gone)
+    return [each.image for each in gone]
+
+
+def _of_names(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The options on which the images' sources depend."""
+    return {name: options[name] for name in ("names_encoding", "fps") if name in options}
+
+
+def _absent_from(other_splits: list[Entry], gone: list[_Learned]) -> list[_Learned]:
+    """Their files are read only if an image may have been moved there."""
+    paths = set(map(_path, other_splits))
+    gone = [each for each in gone if _absolute(each.image.source) not in paths]
+    requests = (entry.request() for entry in other_splits if gone)
+    ids = {each.identity for each in requests if not isinstance(each, DeadLetter)}
+    return [each for each in gone if each.image.id not in ids]
 
 
 def remove(images: Iterable[review.Image], store: Store) -> None:
@@ -97,6 +119,10 @@ def remove(images: Iterable[review.Image], store: Store) -> None:
     writer = Writer(store)
     with writer.turn():
         writer.write(EmbeddedChunk(writer.next_stamp(), upserts_table(upserts)))
+
+
+def _path(entry: Entry) -> str:
+    return _absolute(source_of(entry.source))
 
 
 def _absolute(source: str) -> str:
