@@ -25,7 +25,8 @@ from srda_schemas import (
     Prediction,
 )
 from srda_schemas.codec import single_object_header
-from tests.support import ROOT, assert_holds, catch_up, read_vectors, record
+from tests.support import ROOT, assert_holds, catch_up, read_vectors, record, records
+from tests.test_kept_pictures import with_pictures
 
 STORED = ROOT / "tests/stored/format-1"
 SHARED = {"timestamp": 1_700_000_000_000_000, "id": "é-1", "source": "a/b.png"}
@@ -86,6 +87,35 @@ def test_its_model_is_read_unchanged_and_can_be_edited(cli, model):
         each.label = {"ant": "c1", "c1": "ant"}.get(each.label)
     assert_holds(model, [each for each in held if each.label])
     assert opened.aliases == {"c0": "c1"}
+
+
+def test_compacting_gives_its_large_classes_all_their_examples(cli, model, monkeypatch):
+    def examples():
+        snapshot = Snapshot(Store(model), Store(model).manifest())
+        return {label: len(snapshot.moments(label).sample()) for label in snapshot.manifest.counts}
+
+    shutil.copytree(STORED / "model", model)
+    monkeypatch.setattr("srda.stages.partitioner.MAX_FLUSH_BYTES", 1)  # a class at a time
+    held, opened = read_vectors(model), Classifier(model)
+    asked = [ImageRequest(embedding=each.embedding) for each in records(5, 30)]
+    opened.answer(asked)
+    assert max(examples().values()) <= 40
+    cli("compact", "--model", model)
+    assert examples() == {"ant": 50, "c1": 48, "few": 3}
+    assert_holds(model, held)
+    tops = ([each.top for each in reader.answer(asked)] for reader in (opened, Classifier(model)))
+    assert next(tops) == next(tops)
+    versions = Store(model).versions()
+    cli("compact", "--model", model)
+    assert Store(model).versions() == versions and len(versions) == 1
+
+
+def test_its_model_keeps_pictures_only_once_they_are_turned_on(model):
+    shutil.copytree(STORED / "model", model)
+    (pictured,) = with_pictures(records(5, 1))
+    for pictures in (None, True):
+        (opened := Model(model, pictures=pictures)).submit([pictured])
+        assert opened.gallery.picture(pictured.id) == (pictures and pictured.picture)
 
 
 @pytest.mark.parametrize("header", [None, b"\x00\x00\x00\x00\x01", b""])

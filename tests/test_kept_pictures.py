@@ -12,6 +12,7 @@ from srda import Model, learn
 from srda.backbone.embedder import Embedder
 from srda.operations import check, maintenance
 from srda.operations.merge import merge
+from srda.stages.commit import Commit
 from srda.stages.embed import Embed
 from srda.stages.packer import MAX_UNSEALED
 from srda.stages.protocols import Metrics
@@ -21,7 +22,7 @@ from srda.store.packs import write_packs
 from srda.store.retention import Retention
 from srda.store.store import Damaged, Store
 from srda.stream.chunks import Chunk, Item, Position, Stamp
-from srda_schemas import LabelledImage, SrdaError
+from srda_schemas import ImageRequest, LabelledImage, SrdaError
 from tests import test_repair
 from tests.support import EXTERNAL, assert_holds, encoded, records, send
 
@@ -53,7 +54,7 @@ def stored_bytes(place):
     if isinstance(place, Path):
         return b"".join(path.read_bytes() for path in place.rglob("*") if path.is_file())
     files = Store(place).file_system
-    folders = ("files", "pictures", "drafts", "snapshots")
+    folders = ("files", "pictures", "inbox", "drafts", "snapshots")
     return b"".join(files.read(f"{each}/{name}") for each in folders for name in files.list(each))
 
 
@@ -104,6 +105,22 @@ def test_an_image_that_arrives_after_its_class_was_forgotten_leaves_no_picture(t
         learn(topic, model, backbone=EXTERNAL, until_caught_up=True)
     maintenance.compact(model)
     assert_keeps(model, others, forgotten)
+
+
+@pytest.mark.parametrize("crashed", [False, True])
+def test_a_forget_from_a_topic_erases_the_class_from_the_inbox(topic, model, monkeypatch, crashed):
+    others, forgotten = split("c0", waiting := with_pictures(records(1, 12)))
+    requests = [ImageRequest(id=r.id, embedding=r.embedding, picture=r.picture) for r in waiting]
+    taught(model, STREAM).inbox.add(requests, everything=True)
+    assert all(each.picture in stored_bytes(model) for each in waiting)
+    send(topic, [LabelledImage(label="c0", forget=True)])
+    if crashed:
+        monkeypatch.setattr(Commit, "_tidy_inbox", lambda _: None)
+    learn(topic, model, until_caught_up=True)
+    if crashed:
+        maintenance.compact(model)
+    assert_keeps(model, split("c0")[0], split("c0")[1] + forgotten)
+    assert set(Model(model).inbox) == {each.id for each in others}
 
 
 def test_files_grow_with_bytes_when_images_are_taught_one_at_a_time(model):

@@ -11,6 +11,9 @@ import pytest
 
 from srda import Model, Runner, answer, learn
 from srda.hosts.beam.flink import Flink, NoJar
+from srda.inference.inbox_queue import needs_a_label
+from srda.operations import maintenance
+from srda.store.gallery import Gallery
 from srda.store.store import Store
 from srda.stream.file_source import FileSource
 from srda.stream.source import Read
@@ -29,6 +32,7 @@ from tests.support import (
     send,
     wait_for,
 )
+from tests.test_kept_pictures import assert_keeps, split, with_pictures
 
 
 @cache
@@ -62,7 +66,7 @@ def flags(runner):
 
 
 def test_a_model_moves_between_runners_with_its_corrections(runner, topic, model):
-    stream = records(0, 900, classes=5)
+    stream = with_pictures(records(0, 900, classes=5))
     edits = [
         LabelledImage(id=stream[0].id, correction=True),
         LabelledImage(id=stream[1].id, label="other", correction=True),
@@ -76,7 +80,10 @@ def test_a_model_moves_between_runners_with_its_corrections(runner, topic, model
     stream[1].label = "other"
     for each in stream:
         each.label = each.label.replace("c3", "c2")
-    assert_holds(model, [each for each in stream[1:] if each.label != "c4"])
+    others, forgotten = split("c4", stream[1:])
+    assert_holds(model, others)
+    maintenance.compact(model)
+    assert_keeps(model, others, forgotten)
 
 
 def test_requests_are_answered_once_with_their_id_and_metadata(runner, topic, model):
@@ -88,7 +95,8 @@ def test_requests_are_answered_once_with_their_id_and_metadata(runner, topic, mo
     )
     with Publisher(topic) as out:
         out.forward(b"abc", None)
-    assert answer(topic, f"{topic}-out", model, until_caught_up=True, runner=runner) == 201
+    options = {"until_caught_up": True, "inbox": True, "runner": runner}
+    assert answer(topic, f"{topic}-out", model, **options) == 201
     assert answer(topic, f"{topic}-out", model, until_caught_up=True) == 0
     found = read_topic(f"{topic}-out", Prediction)
     assert sorted((p.id, p.label, p.metadata["is"], p.version) for p in found) == sorted(
@@ -96,6 +104,7 @@ def test_requests_are_answered_once_with_their_id_and_metadata(runner, topic, mo
     )
     (letter,) = read_topic(f"{topic}-out-rejected", DeadLetter)
     assert "3 bytes" in letter.reason
+    assert set(Model(model).inbox) == {each.id for each in found if needs_a_label(each)} != set()
 
 
 def test_learning_and_answering_live_until_stopped(cli, runner, topic, folder, model):
@@ -121,6 +130,7 @@ def test_learning_and_answering_live_until_stopped(cli, runner, topic, folder, m
 def test_a_folder_goes_through_the_same_pipeline(cli, runner, folder, model):
     cli("learn", folder, "--model", model, *flags(runner))
     assert Store(model).manifest().counts == {"dots": 6, "stripes": 6}
+    assert len(list(Gallery(Store(model)).pictures())) == 12
 
 
 def test_a_detached_job_outlives_its_command_until_srda_stop(cli, prism, topic, model):

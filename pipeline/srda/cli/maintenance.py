@@ -71,7 +71,7 @@ def compact(
         bool, Option("--drop-pictures", help="Erase the kept pictures, and keep no more.")
     ] = False,
 ) -> None:
-    """Delete all snapshots but the newest and the pinned ones."""
+    """Delete all snapshots but the newest and the pinned ones, and refill classes' examples."""
     from srda.operations import maintenance
 
     maintenance.compact(model, drop_pictures=drop_pictures)

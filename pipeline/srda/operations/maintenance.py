@@ -2,19 +2,26 @@
 
 import logging
 import time
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from srda.hosts.inline import Writer
+from srda.inference.head_cache import with_present_names
+from srda.inference.inbox_queue import InboxQueue
+from srda.scoring.rule import Rule
 from srda.stages.edit_queue import erasure_waits
 from srda.stages.messages import EmbeddedChunk
+from srda.stages.partitioner import flush_groups
+from srda.stats.moments import KEPT_ROWS
 from srda.store.backbone_files import backbone_files, copy_backbone_files
+from srda.store.file_names import path_of
 from srda.store.jobs import LEARN, Job, Jobs
 from srda.store.manifest import Checkpoint, ClassLine, Manifest, new_id
 from srda.store.packs import read_indexes
 from srda.store.snapshot import Snapshot, segment_of
-from srda.store.statistics import moments_bytes, scatter_bytes
+from srda.store.statistics import HEADER_BYTES, moments_bytes, rows_kept, scatter_bytes
 from srda.store.store import Location, Store
 from srda.store.tables import blanked, table_from
 from srda_schemas import Codec, DeadLetter, SrdaError, now
@@ -31,7 +38,7 @@ def export(model: Location, target: Location, snapshot: int | None = None) -> Ma
         raise SrdaError(f"{out.location} already holds a model; export to a new place")
     settings = store.settings()
 
-    def write(manifest: Manifest) -> Manifest:
+    def write(manifest: Manifest) -> tuple[Manifest, Rule]:
         (source := Snapshot(store, manifest)).require_whole()
         source.with_tails()
         staged = partial(out.staged, manifest.version)
@@ -42,14 +49,20 @@ def export(model: Location, target: Location, snapshot: int | None = None) -> Ma
         }
         kept = manifest.model_dump(include={"version", "time", "backbone", "half_life"})
         kept |= copy_backbone_files(store, manifest, out)
-        return Manifest(**kept, pooled=pooled, classes=classes)
+        return Manifest(**kept, pooled=pooled, classes=classes), copied_rule(store, manifest)
 
-    exported = store.read(write, settings.serve if snapshot is None else snapshot)
+    exported, rule = store.read(write, settings.serve if snapshot is None else snapshot)
     if exported.backbone.network and not exported.onnx:
         exported = exported.model_copy(update={"onnx": _staged_onnx(out, exported)})
-    out.change_settings(lambda _: {"rule": settings.rule})
+    out.change_settings(lambda _: {"rule": rule})
     out.commit(exported, {})
     return exported
+
+
+def copied_rule(store: Store, manifest: Manifest) -> Rule:
+    """The model's rule, for a new model that has this snapshot's names and none of its edits."""
+    rule = with_present_names(store.settings().rule, manifest)
+    return rule if rule.edits is None else replace(rule, edits=0)
 
 
 def _staged_onnx(store: Store, manifest: Manifest) -> str | None:
@@ -106,14 +119,33 @@ def rollback(model: Location, version: int, *, rewind: bool = False) -> Manifest
         update |= {"version": newest + 1, "undo": newest + 1, "time": now()}
         manifest = old.model_copy(update=update | {"history": new_id(), "run": new_id()})
         store.commit(manifest, {}, frees=True, after_gap=True)
+        rule = store.settings().rule
+        if copy and (earlier := _rolled_back(rule, copy, old)) != rule:
+            store.change_settings(lambda _: {"rule": earlier})
         store.collect(manifest.version)
         store.delete_unpublished()  # after a rewind, the packs of the chunks to be read again
     return manifest
 
 
+def _rolled_back(rule: Rule, newest: Manifest, old: Manifest) -> Rule:
+    """A rule that was set after renames which are now undone, with the names from before them."""
+    if rule.edits is None or rule.edits <= len(old.edits):
+        return rule
+    names, renames = set(old.counts), []
+    for edit in newest.edits[len(old.edits) : rule.edits]:
+        if edit.to and edit.action in ("rename", "alias"):
+            if edit.to not in names:  # the class that another was folded into keeps its settings
+                renames.append((edit.to, edit.label))
+            names = names - {edit.label} | {edit.to}
+    for label, to in reversed(renames):
+        rule = rule.renamed(label, to)
+    return replace(rule, edits=len(old.edits))
+
+
 def compact(model: Location, *, drop_pictures: bool = False) -> None:
     """Delete all but the newest snapshot and the pinned ones, and finish any erasure.
 
+    Classes that keep fewer examples than they could, as format 1's do, get them from the ledger.
     With `drop_pictures`, the kept pictures are erased, and the model keeps no more.
     """
     store = Store(model)
@@ -134,6 +166,38 @@ def compact(model: Location, *, drop_pictures: bool = False) -> None:
         with (writer := Writer(store)).turn():
             writer.write(EmbeddedChunk(writer.next_stamp()))
         collect()
+    InboxQueue(store).tidy()
+    if _short_of_examples(store):
+        try:
+            _refill(store)
+        except SrdaError as error:  # a full disk, say, which compacting is there to relieve
+            log.warning("some classes keep fewer examples than they could: %s", error)
+        collect()
+
+
+def _short_of_examples(store: Store) -> dict[str, int]:
+    """Images by label. An export has no ledger to take more from."""
+    manifest = store.manifest()
+    return {
+        label: line.images
+        for label, line in manifest.classes.items()
+        if manifest.segments
+        and line.file
+        and _rows_in(store, line.file) + line.tail < min(line.images, KEPT_ROWS)
+    }
+
+
+def _rows_in(store: Store, file: str) -> int:
+    try:
+        return rows_kept(store.part(file, 0, HEADER_BYTES))
+    except (ValueError, KeyError):
+        raise store.damaged(path_of(file)) from None
+
+
+def _refill(store: Store) -> None:
+    with (writer := Writer(store)).turn():
+        for labels in flush_groups(_short_of_examples(store), store.manifest().backbone.width):
+            writer.write(EmbeddedChunk(writer.next_stamp(), rebuilt=labels))
 
 
 def clear_dead_letters(model: Location, reason: str = "") -> int:

@@ -11,6 +11,7 @@ from srda.ledger.image_state import Verdict, decide
 from srda.ledger.names import Names
 from srda.ledger.outcomes import Outcome
 from srda.ledger.upserts import Upsert, upserts_table
+from srda.operations.maintenance import copied_rule
 from srda.stages.ledger import Ledger
 from srda.stages.messages import EmbeddedChunk
 from srda.store.backbone_files import copy_backbone_files
@@ -23,8 +24,9 @@ from srda_schemas import SrdaError, now
 
 
 def merge(sources: Sequence[Location], model: Location) -> tuple[Manifest, Counter[str]]:
-    """The model is made if need be. A source's renames and forgets reach only its own images.
+    """The model is made if need be, and then has the first source's rule.
 
+    A source's renames and forgets reach only its own images.
     Gives the new snapshot, and how many of the sources' images had each outcome.
     """
     store = Store(model)
@@ -40,6 +42,7 @@ def merge(sources: Sequence[Location], model: Location) -> tuple[Manifest, Count
         fields = first.model_dump(include={"backbone", "half_life"})
         fields |= copy_backbone_files(origin, first, store)
         keeps = any(snapshot.manifest.pictures for snapshot in snapshots)
+        store.change_settings(lambda _: {"rule": copied_rule(origin, first)})
         store.commit(Manifest(**fields, time=now(), pictures=keeps), {})
     writer, tally, own = Writer(store), Counter[str](), Pictures(store)
     with writer.turn():

@@ -10,7 +10,7 @@ import pyarrow as pa
 from srda.ledger.image_state import ImageState, decide
 from srda.operations import review
 from srda.stages.ledger import Ledger
-from srda.stages.partitioner import mass_of
+from srda.stages.partitioner import flush_groups, mass_of
 from srda.stats.classes import pool
 from srda.stats.moments import Moments
 from srda.store.manifest import NO_WEIGHT, ClassLine, Manifest, Pack, Segment
@@ -32,17 +32,20 @@ def rebuilt(
     manifest = (
         old.model_copy(update={"blanking": None, "erasing": True}) if old.blanking in bad else old
     )
-    labels = {label for label, line in old.classes.items() if line.file in bad}
+    classes = {label: line for label, line in old.classes.items() if line.file not in bad}
     if any(segment.file in bad for segment in old.segments):
-        manifest = _without_segments(store, manifest, bad, others, version)
-        labels = set(old.classes)
-    classes = {label: line for label, line in old.classes.items() if label not in labels}
-    if labels and manifest.segments:  # an export has no ledger, and loses the class
-        classes |= _classes(Snapshot(store, manifest), set(classes), version)
+        manifest, classes = _without_segments(store, manifest, bad, others, version), {}
+    # An export has no ledger, and loses the class.
+    if (unsound := classes != old.classes) and manifest.segments:
+        snapshot = Snapshot(store, manifest)
+        labels = (each for rows in review.held_rows(snapshot) for each in rows["label"].to_pylist())
+        lost = Counter(label for label in labels if label not in classes)
+        for group in flush_groups(lost, snapshot.width):
+            classes |= _classes(snapshot, set(group), version)
     manifest = manifest.model_copy(
         update={"classes": classes, "packs": _salvaged(store, old.packs, bad, version)}
     )
-    if labels or old.pooled in bad:
+    if unsound or old.pooled in bad:
         snapshot = Snapshot(store, manifest)
         pooled = scatter_bytes(pool(map(snapshot.moments, manifest.counts), snapshot.width))
         manifest = manifest.model_copy(update={"pooled": store.staged(version, "pooled", pooled)})
@@ -61,14 +64,14 @@ def _salvaged(store: Store, packs: list[Pack], bad: Collection[str], version: in
     return found
 
 
-def _classes(snapshot: Snapshot, sound: set[str], version: int) -> dict[str, ClassLine]:
-    """The lines of all classes but the sound ones."""
+def _classes(snapshot: Snapshot, labels: set[str], version: int) -> dict[str, ClassLine]:
+    """Their lines, with their files summed from the ledger and staged."""
     manifest, width = snapshot.manifest, snapshot.width
     moments: dict[str, Moments] = defaultdict(lambda: Moments.empty(width))
     masses: dict[str, float] = defaultdict(lambda: NO_WEIGHT)
     for table in review.held_rows(snapshot):
         for label, _, rows, _ in by_class(table, width, manifest.half_life):
-            if label not in sound:
+            if label in labels:
                 moments[label].update(rows)
                 masses[label] = mass_of(rows, masses[label])
     lines = {}

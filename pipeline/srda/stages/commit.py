@@ -1,5 +1,6 @@
 """The commit stage: keep the pooled scatter, and publish the chunks that are complete."""
 
+import logging
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -8,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from srda.inference.inbox_queue import InboxQueue
 from srda.stages.messages import Delta, Entry
 from srda.stages.packer import Packer
 from srda.stages.protocols import Bag, Keyed, Metrics, Value, refill
@@ -22,13 +24,15 @@ from srda.store.statistics import scatter_bytes
 from srda.store.store import REWRITE_BYTES, Store
 from srda.store.tables import blanked, numbers_bytes, table_from
 from srda.stream.chunks import advanced, take_in_order
-from srda_schemas import now
+from srda_schemas import SrdaError, now
 
 # A segment this long, or this large, is rewritten only to erase.
 SEALED_ROWS = 8192
 SEALED_BYTES = 2**23
 
 Part = Entry | Delta
+
+log = logging.getLogger(__name__)
 
 
 class Commit:
@@ -118,6 +122,16 @@ class Commit:
         if self.manifest.sweeping:
             for swept in self._packer.sweep(self.manifest):
                 self._commit(swept, erases=True)
+        # 5. The inbox's images of a class that has been forgotten.
+        if _forgets(manifest) > _forgets(old):
+            self._tidy_inbox()
+
+    def _tidy_inbox(self) -> None:
+        """They are hidden already, so a failure here does not stop the stream."""
+        try:
+            InboxQueue(self._store).tidy()
+        except (SrdaError, OSError) as error:
+            log.warning("`srda compact` must erase the inbox's forgotten images: %s", error)
 
     def _commit(self, manifest: Manifest, *, erases: bool) -> None:
         self._store.commit(manifest, self._files, frees=erases)
@@ -190,3 +204,7 @@ class Commit:
     def _keep(self, kind: str, suffix: str, data: bytes) -> str:
         self._files[name := file_name(self.manifest.version + 1, kind, suffix, data)] = data
         return name
+
+
+def _forgets(manifest: Manifest) -> int:
+    return sum(edit.action == "forget" for edit in manifest.edits)

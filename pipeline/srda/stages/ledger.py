@@ -130,7 +130,7 @@ class Ledger:
             entry = entry._replace(table=pa.concat_tables([entry.table, more]), erased=erased)
             self.log.recent[-1] = entry
         # 6. Give each class its rows.
-        lines, pieces, repool = self.partitioner.partition(entry, touched)
+        lines, pieces, repool = self.partitioner.partition(entry, touched, chunk.rebuilt)
         entry = entry._replace(classes=lines, repool=repool, edits=self.edits.fields())
         self.log.recent[-1], self.chunk = entry, stamp.chunk
         return entry, pieces

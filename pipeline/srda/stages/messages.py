@@ -26,6 +26,7 @@ class EmbeddedChunk(NamedTuple):
     refusals: Sequence[tuple[Change, Outcome]] = ()  # for the rejects that are owed a receipt
     pictures: Mapping[bytes, bytes] = {}  # by digest. They are packed before the chunk is sent on
     packs: Sequence[Pack] = ()
+    rebuilt: Sequence[str] = ()  # classes to build again from their ledger rows
 
     @classmethod
     def join(cls, parts: Sequence["EmbeddedChunk"]) -> "EmbeddedChunk":

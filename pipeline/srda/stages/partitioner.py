@@ -1,9 +1,8 @@
 """Give each class its rows of a chunk, and decide which are flushed or built again."""
 
-import heapq
 import math
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator, Mapping
 
 import numpy as np
 
@@ -12,13 +11,13 @@ from srda.stages.edit_queue import erasure_waits
 from srda.stages.messages import Entry, Piece
 from srda.stats.rows import Rows
 from srda.store.manifest import NO_WEIGHT, ClassLine, Manifest
-from srda.store.statistics import largest_class_file
+from srda.store.statistics import class_file_bytes
 from srda.store.tables import Signed, by_class, split
 
 MIN_TAIL_WINDOW = 8192
 CATCHING_UP_PATIENCE = 8  # a tail may then grow this much longer, since flushes cost most
 MAX_TAIL_BYTES = 2**31  # but no further than this over all classes, since tails are in memory
-MAX_FLUSH_BYTES = 2**27  # of class files from one chunk
+MAX_FLUSH_BYTES = 2**27  # of class files from one chunk, which are in memory until its commit
 # A class that has lost this much of its mass is built again from its rows. That refills its
 # sample, and sheds the rounding that a retracted outlier or a much newer image leaves behind.
 REBUILD_LOSS = -math.log2(0.8)
@@ -34,16 +33,18 @@ class Partitioner:
         self._rows_of = rows_of
 
     def partition(
-        self, entry: Entry, must_flush: Collection[str]
+        self, entry: Entry, must_flush: Collection[str], rebuilt: Collection[str] = ()
     ) -> tuple[dict[str, ClassLine], list[Piece], bool]:
         """The changed classes' lines, their pieces, and whether to sum the pooled scatter anew."""
         groups = by_class(entry.table, self._width, self._half_life)
         own = {label: (int(at[0]), split(rows, signs)) for label, at, rows, signs in groups}
         due = self._due(entry, {label: rows.size for label, (_, rows) in own.items()})
         due |= {label for label in must_flush if label in self.lines and self.lines[label].tail}
-        own |= dict.fromkeys(sorted(due - own.keys()), (0, Signed.empty(self._width)))
+        own |= dict.fromkeys(
+            sorted(due.union(rebuilt) - own.keys()), (0, Signed.empty(self._width))
+        )
 
-        lines, pieces, losses = {}, {}, {}
+        lines, pieces, losses = {}, {}, dict.fromkeys(rebuilt, 0.0)
         for label, (first, rows) in own.items():
             line = self.lines.get(label) or ClassLine(mass=NO_WEIGHT, peak=NO_WEIGHT)
             images = line.images + len(rows.added) - len(rows.removed)
@@ -69,15 +70,15 @@ class Partitioner:
             whole = wholes.get(label, Rows.empty(self._width))
             lines[label] = lines[label]._replace(mass=mass_of(whole), peak=mass_of(whole))
             pieces[label] = pieces[label]._replace(whole=whole)
+            if label in rebuilt:  # its examples are new, so readers must not let it lag
+                turnover = np.logaddexp2.reduce(whole.times, initial=lines[label].turnover)
+                lines[label] = lines[label]._replace(turnover=float(turnover))
         self.lines.update(lines)
         return lines, list(pieces.values()), max(losses.values(), default=0) > REPOOL_LOSS
 
     def _due(self, entry: Entry, new_rows: dict[str, int]) -> set[str]:
         """The classes to flush with this chunk, the longest tails first."""
         enough = _flush_rows(self._width)
-        # Every file that a chunk flushes is in memory until it is committed, so their number has a
-        # limit. If it is too low for the stream, tails grow until each flush takes enough rows.
-        most = max(MAX_FLUSH_BYTES // largest_class_file(self._width), 1)
         if entry.stamp.position.catching_up:
             room = MAX_TAIL_BYTES // (2 * self._width * max(len(self.lines), 1))
             enough = max(enough, min(CATCHING_UP_PATIENCE * enough, room))
@@ -86,8 +87,28 @@ class Partitioner:
         horizon = entry.start - max(MIN_TAIL_WINDOW, enough * len(self.lines))
         quiet = {label for label in tails if self.lines[label].tail_start < horizon}
         tails.update(new_rows)
-        due = (label for label, tail in tails.items() if tail >= enough or label in quiet)
-        return set(heapq.nlargest(most, due, key=tails.__getitem__))
+        due = {
+            label: self.lines.get(label, ClassLine()).images + new_rows.get(label, 0)
+            for label, tail in tails.most_common()
+            if tail >= enough or label in quiet
+        }
+        # If one group is too little for the stream, tails grow until each flush takes enough rows.
+        return set(next(flush_groups(due, self._width), ()))
+
+
+def flush_groups(images: Mapping[str, int], width: int) -> Iterator[list[str]]:
+    """These classes in turn, as many at a time as may have their files in memory together."""
+    group: list[str] = []
+    size = 0
+    for label, count in images.items():
+        own = class_file_bytes(width, count)
+        if group and size + own > MAX_FLUSH_BYTES:
+            yield group
+            group, size = [], 0
+        group.append(label)
+        size += own
+    if group:
+        yield group
 
 
 def work_waits(manifest: Manifest) -> bool:

@@ -1,5 +1,7 @@
 """The bytes of a class's file and of the pooled one, in safetensors."""
 
+import json
+
 import numpy as np
 from safetensors import numpy as safetensors
 
@@ -7,10 +9,19 @@ from srda.stats.moments import KEPT_ROWS, Moments
 from srda.stats.rows import Array, Rows
 from srda.stats.welford import Centre, Scatter
 
+HEADER_BYTES = 1024  # a class file's list of its tensors is shorter than this
 
-def largest_class_file(width: int) -> int:
-    """About how many bytes a scatter and a full sample of rows take."""
-    return 4 * width**2 + KEPT_ROWS * (2 * width + 16)
+
+def class_file_bytes(width: int, images: int = KEPT_ROWS) -> int:
+    """About how large the file of such a class is. By default, the largest that there can be."""
+    scatter = 4 * width**2 if images > width // 2 else 0
+    return HEADER_BYTES + 8 * width + scatter + min(images, KEPT_ROWS) * (2 * width + 16)
+
+
+def rows_kept(header: bytes) -> int:
+    """How many rows a class file holds, from its first HEADER_BYTES."""
+    size = int.from_bytes(header[:8], "little")
+    return json.loads(header[8 : 8 + size])["rows"]["shape"][0]
 
 
 def moments_bytes(moments: Moments) -> bytes:

@@ -13,7 +13,7 @@ from srda.store.file_names import FILE, PACK, checksum, file_name, numbered, pat
 from srda.store.file_system import FileSystem
 from srda.store.folder import Folder
 from srda.store.manifest import LEARN, Checkpoint, Manifest, Settings
-from srda.store.statistics import largest_class_file
+from srda.store.statistics import class_file_bytes
 from srda_schemas import SrdaError
 
 Result = TypeVar("Result")
@@ -294,5 +294,5 @@ def _reserve(manifest: Manifest) -> int:
     segments = sum(each.size or 3 * width * each.rows for each in manifest.segments)
     # The ledger is rewritten first and the pictures after it, so the same room serves both.
     rewritten = min(max(segments, sum(pack.size for pack in manifest.packs)), 3 * REWRITE_BYTES)
-    matrices = 4 * width**2 + 2 * largest_class_file(width)
+    matrices = 4 * width**2 + 2 * class_file_bytes(width)
     return matrices + 1000 * len(manifest.classes) + rewritten + 2**17
