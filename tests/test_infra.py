@@ -109,3 +109,9 @@ def test_the_dashboard_asks_only_for_metrics_that_exist(model):
     panels = json.loads((INFRA / "monitoring/dashboard.json").read_text())["panels"]
     asked = set(re.findall(r"srda_\w+", json.dumps([panel["targets"] for panel in panels])))
     assert asked and asked <= served
+
+
+def test_a_port_is_not_given_twice_before_its_server_has_started():
+    ports = {free_port() for _ in range(400)}
+    assert len(ports) == 400
+    assert free_port(port := ports.pop()) == port

@@ -45,8 +45,16 @@ def _version(java: str) -> int:
 
 
 def free_port(wanted: int = 0) -> int:
+    """A JVM binds it seconds later, and the system must give it to nobody else meanwhile.
+
+    So it is left in TIME_WAIT, where for a minute only a server that asks for it by number gets it.
+    """
     try:
-        with socket.create_server((HOST, wanted)) as probe:
+        with (
+            socket.create_server((HOST, wanted)) as probe,
+            socket.create_connection(probe.getsockname()),
+        ):
+            probe.accept()[0].close()
             return probe.getsockname()[1]
     except OSError as error:
         raise SrdaError(
