@@ -1,10 +1,8 @@
 """The same photographs through Kafka as Avro, JSON, raw bytes and links."""
 
 import sys
-from itertools import product
 from pathlib import Path
 
-import numpy as np
 from tests.forms import allowing, as_avro, as_json, as_link, as_raw
 from tests.services import QUIET, listening
 from tests.support import read_vectors, running, wait_for
@@ -16,8 +14,8 @@ from srda.local.java import free_port
 from srda_producers.publisher import Publisher
 
 
-def by_form(photos: list[bytes], scratch: Path, total: int = 4000, rounds: int = 3) -> None:
-    """The median of several rounds in turn. The broker and the web server share the machine."""
+def by_form(photos: list[bytes], scratch: Path, total: int = 2400) -> None:
+    """The broker and the web server share the machine."""
     for at, data in enumerate(photos):
         (scratch / f"{at}.jpg").write_bytes(data)
     site = f"http://127.0.0.1:{(port := free_port())}"
@@ -29,7 +27,7 @@ def by_form(photos: list[bytes], scratch: Path, total: int = 4000, rounds: int =
         "HTTP": lambda at, **fields: as_link(f"{site}/{at}.jpg", **fields),
     }
     server = [sys.executable, "-m", "http.server", "-b", "127.0.0.1", "-p", "HTTP/1.1", port]
-    config, rates = allowing(scratch, scratch, site), {name: [] for name in forms}
+    config, rates = allowing(scratch, scratch, site), {}
     with Broker(scratch / "kafka") as broker, running(*server, cwd=scratch, **QUIET):
         wait_for(lambda: listening(port))
         for name, form in forms.items():
@@ -37,16 +35,13 @@ def by_form(photos: list[bytes], scratch: Path, total: int = 4000, rounds: int =
                 for at in range(total):
                     value, headers = form(at % len(photos), id=str(at), label=str(at % 10))
                     out.forward(value, str(at).encode(), headers)
-        for turn, name in product(range(rounds), forms):
-            run = learn_command(
-                broker.url(name), scratch / f"{name}{turn}", "--kafka-config", config
-            )
-            rates[name].append(run.steady())
+        for name in forms:
+            run = learn_command(broker.url(name), scratch / name, "--kafka-config", config)
+            rates[name] = run.steady()
     heading("Form", "Kafka to snapshot, images/s", "Share of Avro's", "Images equal to Avro's")
-    for name, found in rates.items():
-        rate = float(np.median(found))
-        same = len(_held(scratch / f"{name}0") & _held(scratch / "Avro0"))
-        line(name, rate, f"{rate / np.median(rates['Avro']):.0%}", f"{same:,} of {total:,}")
+    for name, rate in rates.items():
+        same = len(_held(scratch / name) & _held(scratch / "Avro"))
+        line(name, rate, f"{rate / rates['Avro']:.0%}", f"{same:,} of {total:,}")
 
 
 def _held(model: Path) -> set[tuple[str, str, bytes]]:
