@@ -39,6 +39,8 @@ class Predict:
             self._metrics.count("requests_answered", len(predictions))
             self._metrics.count("requests_rejected", len(rejects))
             records += len(answers)
+        # Before the offsets pass these requests, since a cluster's worker ends without warning.
+        self._classifier.inbox_queue.flush()
         return ONE_KEY, part.stamp._replace(records=records)
 
     def _messages(
