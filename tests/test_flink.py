@@ -129,9 +129,13 @@ def submitted(request, topic, model, jar):
     return flink.graph, flink.options
 
 
-def test_the_graph_uses_only_what_beam_tests_on_flink(submitted):
+def test_the_graph_and_the_options_in_the_jar(submitted):
     """On a mock of Flink."""
-    proto, _ = submitted
+    assert_only_what_beam_tests_on_flink(submitted[0])
+    assert_options_that_only_java_knows(*submitted)
+
+
+def assert_only_what_beam_tests_on_flink(proto):
     parts, seen = proto.components, set()
     assert set(proto.requirements) == REQUIREMENTS
 
@@ -165,9 +169,7 @@ def test_the_graph_uses_only_what_beam_tests_on_flink(submitted):
     assert environments == {common_urns.environments.EXTERNAL.urn}
 
 
-def test_options_that_only_java_knows_reach_the_jar(submitted):
-    """On a mock of Flink."""
-    graph, found = submitted
+def assert_options_that_only_java_knows(graph, found):
     assert found["streaming"] and found["flink_master"] == "[auto]" and "runner" not in found
     assert (found["parallelism"], found["max_bundle_size"]) == ("3", "7")
     assert found["max_bundle_time_mills"] == "50" and found["job_name"].startswith("srda-")
