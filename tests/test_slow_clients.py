@@ -72,7 +72,7 @@ def slow_upload(url):
 
 def never_reading(url):
     """Asks for more than the sockets can hold. Says whether the server hangs up."""
-    with connected(url, b"GET /app.js HTTP/1.1\r\nHost: localhost\r\n\r\n" * 1500) as client:
+    with connected(url, b"GET /openapi.json HTTP/1.1\r\nHost: localhost\r\n\r\n" * 800) as client:
         try:
             for _ in range(HANG_SECONDS):
                 time.sleep(1)

@@ -15,6 +15,12 @@ def serve(
     read_only: Annotated[
         bool, Option("--read-only", help="Refuse teaching and corrections.")
     ] = False,
+    inbox: Annotated[
+        bool, Option("--inbox", help="Keep the API's unknown and doubtful images for labelling.")
+    ] = False,
+    name: Annotated[
+        str, Option(help="The model's name in the Open Inference Protocol's addresses.")
+    ] = "srda",
     alpha: options.Alpha = None,
     snapshot: options.Snapshot = None,
     backbone: options.NewBackbone = None,
@@ -24,8 +30,12 @@ def serve(
     """Serve the HTTP API and the web page. The model is made if need be."""
     from srda.model import Model
     from srda.serving.server import Server
+    from srda.serving.service import Options
     from srda.store.store import Store
+    from srda_schemas import SrdaError
 
+    if inbox and read_only:
+        raise SrdaError("--inbox writes to the model's store, which --read-only forbids; give one")
     server = Server(host, port)
     if read_only or snapshot is not None:
         Store(model).manifest(snapshot)
@@ -38,5 +48,6 @@ def serve(
         backbone=backbone,
         threads=threads,
         live=True,
+        inbox=inbox,
     )
-    server.run(opened, read_only=read_only)
+    server.run(opened, Options(read_only, snapshot, topic, kafka_config, name))

@@ -3,10 +3,11 @@
 import asyncio
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import NamedTuple
 
 from srda.inference.classifier import Classifier
-from srda.serving.guard import overloaded
+from srda.serving.errors import overloaded
 from srda_schemas import DeadLetter, ImageRequest, Prediction
 
 MAX_WAITING_IMAGES = 1024
@@ -16,6 +17,7 @@ Answers = list[Prediction | DeadLetter]
 class _Waiting(NamedTuple):
     requests: list[ImageRequest]
     top: int
+    similar: int
     future: asyncio.Future[Answers]
 
 
@@ -29,11 +31,11 @@ class Batcher:
         self._queue: deque[_Waiting] = deque()
         self._images = 0
 
-    async def answer(self, requests: list[ImageRequest], top: int) -> Answers:
+    async def answer(self, requests: list[ImageRequest], top: int, similar: int = 0) -> Answers:
         if self._images and self._images + len(requests) > MAX_WAITING_IMAGES:
             raise overloaded()
         self._images += len(requests)
-        self._queue.append(waiting := _Waiting(requests, top, asyncio.Future()))
+        self._queue.append(waiting := _Waiting(requests, top, similar, asyncio.Future()))
         self._start()
         return await waiting.future
 
@@ -46,20 +48,21 @@ class Batcher:
             batch.append(self._queue.popleft())
             requests += batch[-1].requests
         self._idle -= 1
-        top = max(each.top for each in batch)
-        work = asyncio.wrap_future(self._pool.submit(self._classifier.answer, requests, top))
+        top, similar = max(each.top for each in batch), max(each.similar for each in batch)
+        answer = partial(self._classifier.answer, requests, top, similar=similar)
+        work = asyncio.wrap_future(self._pool.submit(answer))
         work.add_done_callback(lambda done: self._finish(batch, done))
 
     def _finish(self, batch: list[_Waiting], done: asyncio.Future[Answers]) -> None:
         self._idle += 1
         self._start()
         error, at = done.exception(), 0
-        for requests, top, future in batch:
+        for requests, top, similar, future in batch:
             self._images -= len(requests)
             own = [] if error else done.result()[at : at + len(requests)]
             at += len(requests)
             for answer in own:
                 if isinstance(answer, Prediction):
-                    del answer.top[top:]
+                    del answer.top[top:], answer.similar[similar:]
             if not future.cancelled():
                 future.set_exception(error) if error else future.set_result(own)

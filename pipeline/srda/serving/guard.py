@@ -7,16 +7,17 @@ from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
-from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from srda.serving.errors import error_response, overloaded
 from srda.serving.patience import paced
+from srda.serving.static import PAGE
 from srda_producers.pictures import MAX_BYTES
 
 MAX_BODY_BYTES = MAX_BYTES + 2**20
 MAX_HELD_BYTES = 4 * MAX_BYTES  # over all requests
 MAX_POSTS = 256  # whose bodies have arrived, so that stalled uploads keep nobody out
-OPEN = ("/", "/app.js", "/app.css", "/healthz", "/readyz")
+OPEN = {*PAGE, "/healthz", "/readyz", "/v2/health/live", "/v2/health/ready"}
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _HEADERS = [
     (
@@ -63,7 +64,7 @@ class Guard:
         try:
             app = self._app
             if problem := self._refusal(scope, post):
-                app = JSONResponse({"detail": problem.detail}, problem.status_code, problem.headers)
+                app = error_response(scope["path"], problem)
             await app(scope, counted, stamped)
         finally:
             self._posts -= arrived
@@ -97,10 +98,6 @@ class Guard:
         if self._posts > MAX_POSTS or self._held > MAX_HELD_BYTES:
             return overloaded()
         return None
-
-
-def overloaded() -> HTTPException:
-    return HTTPException(429, "the server is busy; try again", {"Retry-After": "1"})
 
 
 def _hostname(host: str) -> str | None:

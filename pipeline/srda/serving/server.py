@@ -11,6 +11,7 @@ from threadpoolctl import threadpool_limits
 from srda.model import Model
 from srda.serving.app import create_app
 from srda.serving.patience import PATIENCE_SECONDS, TimedProtocol
+from srda.serving.service import Options
 from srda_schemas import SrdaError
 
 TOKEN_VARIABLE = "SRDA_TOKEN"
@@ -44,11 +45,11 @@ class Server:
             self._socket.setsockopt(socket.IPPROTO_TCP, option, 1000 * PATIENCE_SECONDS)
         self.url = f"http://{f'[{host}]' if ':' in host else host}:{self._socket.getsockname()[1]}"
 
-    def run(self, model: Model, *, read_only: bool = False) -> None:
+    def run(self, model: Model, options: Options) -> None:
         """Until Ctrl-C or SIGTERM."""
         # BLAS threads would spin on the cores that the backbone needs.
         with closing(model), threadpool_limits(1, "blas"):
-            app = create_app(model, self._token, read_only)
+            app = create_app(model, self._token, options)
             config = uvicorn.Config(
                 app,
                 log_level="warning",
