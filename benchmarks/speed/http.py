@@ -3,8 +3,9 @@
 import asyncio
 import time
 from functools import partial
-from itertools import cycle, islice, product
+from itertools import cycle, islice
 from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
 import numpy as np
@@ -18,26 +19,35 @@ from benchmarks.speed.timing import seconds
 from benchmarks.table import heading, line
 from srda.backbone.embedder import Embedder
 from srda.backbone.names import resolve
-from srda.backbone.spec import DEFAULT_BACKBONE
+from srda.backbone.spec import DEFAULT_BACKBONE, PAPER_BACKBONE
 from srda_schemas import ImageRequest
 
-CASES = [(10, "Photographs", True), *product((100, 1000), ["Photographs"], (True, False))]
-CASES += [(10_000, "Photographs", True), (100, "Thumbnails", True), (100, SHARP, True)]
+
+class Case(NamedTuple):
+    classes: int
+    kind: str = "Photographs"
+    known: bool = True
+    backbone: str = DEFAULT_BACKBONE
+
+
+CASES = [Case(100), Case(100, backbone=PAPER_BACKBONE), Case(100, known=False), Case(10)]
+CASES += [Case(1000), Case(1000, known=False), Case(10_000)]
+CASES += [Case(100, "Thumbnails"), Case(100, SHARP)]
 
 
 def serving(photos: list[bytes], scratch: Path) -> None:
     heading(
-        *("Classes", "Images", "One, ms", "Bare, ms", "Stock, ms"),
+        *("Backbone", "Classes", "Images", "One, ms", "Bare, ms", "Stock, ms"),
         *("32 clients, images/s", "Bare, images/s", "Teach one, ms", "In Python, ms"),
     )
-    embedder, pictures = Embedder(resolve(DEFAULT_BACKBONE)), sizes(photos[:100])
-    for at, (classes, kind, known) in enumerate(CASES):
-        files = pictures[kind][:classes]
-        X, y = synthetic(rows_in(classes), classes)
+    pictures = sizes(photos[:100])
+    for at, (classes, kind, known, backbone) in enumerate(CASES):
+        embedder, files = Embedder(resolve(backbone)), pictures[kind][:classes]
+        X, y = synthetic(rows_in(classes), classes, embedder.spec.width)
         if known:  # a class around each picture
             vectors, near = embedder([ImageRequest(image=f) for f in files])[0], y < len(files)
             X[near] = vectors[y[near]] + 0.5 * X[near]
-        model = model_of(place := scratch / str(at), Data(X, y), DEFAULT_BACKBONE)
+        model = model_of(place := scratch / str(at), Data(X, y), backbone)
         files = list(islice(cycle(files), 20 if kind == SHARP else 100))
         new = [data + bytes(n) for n, data in enumerate(files[:20])]  # a tail gives a new id
         with support.serving(place) as url:
@@ -45,7 +55,8 @@ def serving(photos: list[bytes], scratch: Path) -> None:
             taught = np.median(asyncio.run(_clients(f"{url}/learn?label=0", new[:10], 1, 10)))
         direct = np.median([seconds(partial(model.learn, data, 0)) for data in new[10:]])
         title = kind if known else f"{kind}, strangers"
-        line(classes, title, *np.median(rounds, axis=0).tolist(), 1000 * taught, 1000 * direct)
+        figures = [*np.median(rounds, axis=0).tolist(), 1000 * taught, 1000 * direct]
+        line(backbone, classes, title, *figures)
 
 
 def _round(url: str, files: list[bytes], embedder: Embedder) -> list[float]:
