@@ -8,7 +8,7 @@ from typing import Annotated
 import numpy as np
 from typer import Argument
 
-from benchmarks.data import Data, embedded
+from benchmarks.data import Data, grocery
 from benchmarks.models import model_of, records_of, requests_of
 from benchmarks.table import heading, line
 from srda import Model
@@ -19,17 +19,16 @@ STEP = 5  # single labels between measurements; the crossing is interpolated
 
 
 def inbox(
-    train: Annotated[str, Argument(help="Labelled images; some classes are left untaught.")],
-    test: Annotated[str, Argument(help="Those classes' images here go to the inbox.")],
+    folder: Annotated[Path, Argument(help="Grocery's `dataset` folder, as it is published.")],
     untaught: int = 20,
     draws: int = 5,
     backbone: str = DEFAULT_BACKBONE,
 ) -> None:
-    """Labels needed for 90 % of full accuracy, on the untaught classes' training images."""
-    compare(embedded(train, backbone), embedded(test, backbone), untaught, draws)
+    """Labels needed for 90 % of the accuracy that labelling the whole inbox gives.
 
-
-def compare(train: Data, test: Data, untaught: int, draws: int) -> None:
+    The untaught classes' test images wait in the inbox, and their training images measure accuracy.
+    """
+    train, _, test = grocery(folder, backbone)
     heading("Draw", "Waiting", "All labelled, %", "Group labels", "Purity, %", "Single labels")
     rows = []
     for draw in range(draws):

@@ -175,7 +175,7 @@ def test_neither_an_export_nor_a_model_without_pictures_holds_any(model, tmp_pat
     taught(model).inbox.add(sent := requests(3, 2))
     maintenance.export(model, export := tmp_path / "export")
     for refused in (lambda: Model(export).inbox.add(sent), lambda: Classifier(export, inbox=True)):
-        with pytest.raises(SrdaError, match="has no inbox"):
+        with pytest.raises(SrdaError, match="has no ledger"):
             refused()
     bare = Model(tmp_path / "bare", backbone=EXTERNAL, pictures=False).inbox
     bare.add(sent)

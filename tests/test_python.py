@@ -74,6 +74,15 @@ def test_answers_keep_the_callers_boxes_ids_and_notes(taught):
         ("2", "dots", Box(96, 0, 192, 96), {"line": "4"}),
     ]
     assert taught.predict(both, box=boxes[1]).label == "dots"
+    found = torch.tensor(boxes / 1.0, requires_grad=True)  # as a detector gives them
+    notes = pd.DataFrame({"line": [4, None]})
+    again = taught.predict_many(both, boxes=found, metadata=notes)
+    assert [(each.box, each.metadata) for each in again] == [
+        (answers[0].box, {"line": "4"}),
+        (answers[1].box, {}),
+    ]
+    assert taught.predict(both, metadata=notes.iloc[0]).metadata == {"line": "4"}
+    assert [each.label for each in taught.predict_many([both] * 3, boxes=boxes[1])] == ["dots"] * 3
     assert list(pd.DataFrame(answers).label) == KINDS[:2]
     with pytest.raises(BadRecord, match="3 images and 1 ids"):
         taught.predict_many(BATCH, ids="same")
@@ -87,6 +96,8 @@ def test_a_bad_image_is_named_or_keeps_its_place(taught, fresh):
     first, second, third = taught.predict_many(images, errors="return")
     assert (first.label, type(second), third.label) == ("dots", DeadLetter, "rings")
     assert not fresh.classes
+    with pytest.raises(SrdaError, match="not 'ignore'"):
+        taught.predict_many(images, errors="ignore")
 
 
 def test_labels_are_the_same_from_a_table_a_column_or_a_tensor(fresh):
@@ -104,7 +115,17 @@ def test_labels_are_the_same_from_a_table_a_column_or_a_tensor(fresh):
     assert "images=4 classes=3" in repr(fresh)
 
 
-def test_evaluate_tune_and_review_leave_the_model_following(model):
+def test_a_number_is_an_id_wherever_one_is_taken(fresh):
+    fresh.learn_many(BATCH[:2], [0, 1], ids=np.array([7, 8]))
+    assert [each.id for each in fresh.similar_to(7, label=1)] == ["8"]
+    fresh.inbox.add(BATCH[2], everything=True, ids=9)
+    fresh.inbox.label(9, np.int64(2))
+    fresh.relabel(np.int64(7), 2)
+    fresh.retract(8)
+    assert fresh.classes == {"2": 2}
+
+
+def test_evaluate_tune_and_review_leave_the_model_following(cli, model, tmp_path):
     opened = Model(model, inbox=True)
     images = [drawing(kind, seed) for kind in KINDS for seed in range(12)]
     opened.learn_many(images, np.repeat(KINDS, 12), groups=range(36))
@@ -117,6 +138,11 @@ def test_evaluate_tune_and_review_leave_the_model_following(model):
     opened.tune(precision=0.8, normal="dots", false_alarms=0.2)
     answers = opened.predict_many([images[0], images[12]])
     assert [(each.accepted, each.alarm) for each in answers] == [(True, True), (True, False)]
+    drawing("checks").save(odd := tmp_path / "odd.png")
+    printed = json.loads(cli("predict", odd, "--model", model, "--json").out)
+    assert printed["unknown"] and printed["alarm"] and printed["accepted"] is False
+    row = cli("predict", odd, "--model", model, "--novelty").out.rstrip().split("\t")
+    assert row[3:] == ["unknown", "doubtful", "alarm", f"novelty {printed['novelty']:.3f}"]
     with pytest.raises(BadRecord, match="no image to tune on"):
         opened.tune([])
 

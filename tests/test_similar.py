@@ -130,4 +130,4 @@ def test_the_command_shows_them_and_an_export_says_why_it_cannot(cli, folder, mo
     rows = [line.split("\t") for line in cli(*asked, model).out.splitlines()]
     assert len(rows) == 4 and rows[1] == ["", "dots", "1.000", similar[0]["id"], str(files[0])]
     maintenance.export(model, tmp_path / "export")
-    cli(*asked, tmp_path / "export", fails="is an export, which has no ledger")
+    cli(*asked, tmp_path / "export", fails="has no ledger")

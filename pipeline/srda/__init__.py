@@ -10,16 +10,39 @@ if TYPE_CHECKING:
     from srda.jobs import answer, learn
     from srda.ledger.edit_checks import Refused
     from srda.model import Model
+    from srda.operations.rebuild import rebuild
 
-__all__ = ["SLDA", "SQDA", "SRDA", "Classifier", "Model", "Refused", "Runner", "answer", "learn"]
+__all__ = [
+    "SLDA",
+    "SQDA",
+    "SRDA",
+    "Classifier",
+    "Model",
+    "Refused",
+    "Runner",
+    "answer",
+    "learn",
+    "rebuild",
+]
 
-_HOMES = {"Classifier": "inference.classifier", "Model": "model", "Runner": "hosts.runners"}
-_HOMES["Refused"] = "ledger.edit_checks"
-_HOMES |= dict.fromkeys(["answer", "learn"], "jobs")
+_HOMES = {
+    **dict.fromkeys(["SLDA", "SQDA", "SRDA"], "estimators"),
+    **dict.fromkeys(["answer", "learn"], "jobs"),
+    "Classifier": "inference.classifier",
+    "Model": "model",
+    "Refused": "ledger.edit_checks",
+    "Runner": "hosts.runners",
+    "rebuild": "operations.rebuild",
+}
 
 
 def __getattr__(name: str) -> Any:
     # Lazy, so that each command imports only what it uses.
-    if name not in __all__:
-        raise AttributeError(name)
-    return getattr(importlib.import_module(f"srda.{_HOMES.get(name, 'estimators')}"), name)
+    if name not in _HOMES:
+        raise AttributeError(f"module 'srda' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"srda.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    """For a notebook's completion."""
+    return __all__

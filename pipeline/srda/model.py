@@ -1,9 +1,11 @@
 """One object that classifies, learns and corrects, with no Kafka and no runner."""
 
+import logging
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 from srda.inference.classifier import Classifier
@@ -14,6 +16,8 @@ from srda.inference.inputs import (
     each_of,
     entries_of,
     entry_of,
+    id_from,
+    label_from,
     reporting,
     text_of,
 )
@@ -29,13 +33,15 @@ from srda.store.snapshot import Snapshot
 from srda.store.store import Location, Store
 from srda_producers.pictures import ImageLike
 from srda_producers.sources import Entry
-from srda_schemas import BadRecord, DeadLetter, LabelledImage, clean_label, now
+from srda_schemas import BadRecord, DeadLetter, LabelledImage, now
 
 if TYPE_CHECKING:
     from srda.operations.review import Findings
     from srda.operations.tuning import Tuning
 
 Label = str | int
+
+log = logging.getLogger(__name__)
 
 
 class ImageId(str):
@@ -109,7 +115,7 @@ class Model(Classifier):
         group: str | int | None = None,
     ) -> ImageId:
         """Learn anything that `predict` takes, even an image that was retracted."""
-        entry = replace(entry_of(image, box, id, metadata, group), label=_label(label))
+        entry = replace(entry_of(image, box, id, metadata, group), label=label_from(label))
         return self._teach([entry], progress=False)[0]
 
     def learn_many(
@@ -126,16 +132,17 @@ class Model(Classifier):
         """
         return self._teach(_labelled(images, label, described), progress)
 
-    def relabel(self, id: str, label: Label) -> Receipt:
-        return self.editor.decide([LabelledImage(id=id, label=_label(label), correction=True)])
+    def relabel(self, id: str | int, label: Label) -> Receipt:
+        record = LabelledImage(id=id_from(id), label=label_from(label), correction=True)
+        return self.editor.decide([record])
 
-    def retract(self, id: str) -> Receipt:
+    def retract(self, id: str | int) -> Receipt:
         """Take an image out of the model. Learning its folder again does not bring it back."""
-        return self.editor.decide([LabelledImage(id=id, correction=True)])
+        return self.editor.decide([LabelledImage(id=id_from(id), correction=True)])
 
     def forget(self, label: Label, *, revision: str | None = None) -> Receipt:
         """Remove a class and erase its images. With a `revision`, only if it still has that one."""
-        receipt = self.editor.edit("forget", _label(label), revision=revision)
+        receipt = self.editor.edit("forget", label_from(label), revision=revision)
         self.inbox_queue.tidy()
         return receipt
 
@@ -143,12 +150,12 @@ class Model(Classifier):
         self, label: Label, to: Label, *, alias: bool = False, revision: str | None = None
     ) -> Receipt:
         """Rename a class, or fold it into another. The old name is freed, or kept as an `alias`."""
-        names = _label(label), _label(to)
+        names = label_from(label), label_from(to)
         return self.editor.edit("alias" if alias else "rename", *names, revision=revision)
 
     def unalias(self, alias: Label) -> Receipt:
         """From now on, that name makes a class of its own."""
-        return self.editor.edit("drop_alias", _label(alias))
+        return self.editor.edit("drop_alias", label_from(alias))
 
     def follow(self, change: Receipt | str, timeout: float = 60) -> Receipt:
         """Wait until a queued change is applied or refused, or for `timeout` seconds."""
@@ -169,14 +176,20 @@ class Model(Classifier):
         progress: Progress = None,
         **described: Any,
     ) -> dict[str, Any]:
-        """Accuracy on what `learn_many` takes, as `srda evaluate --json` gives it."""
+        """Accuracy on what `learn_many` takes, as `srda evaluate --json` gives it.
+
+        A bad image is logged, and counted as `rejected`.
+        """
         from srda.operations.evaluation import evaluate
 
         entries = _labelled(images, label, described)
         scorer = copy(self)
         scorer._collects = False  # these have labels, so none needs the inbox
         with reporting(progress, "Scoring") as report:
-            return evaluate(scorer, entries, normal=text_of(normal), progress=report)
+            warn = partial(log.warning, "rejected %s")
+            return evaluate(
+                scorer, entries, normal=text_of(normal), progress=report, on_rejected=warn
+            )
 
     def tune(
         self,
@@ -213,7 +226,7 @@ class Model(Classifier):
         from srda.operations.review import findings
 
         def find(manifest: Manifest) -> "Findings":
-            name = None if label is None else class_of(manifest, _label(label))
+            name = None if label is None else class_of(manifest, label_from(label))
             return findings(Snapshot(self.store, manifest), limit, name)
 
         return self.store.read(find, self._snapshot)
@@ -227,10 +240,6 @@ class Model(Classifier):
         with reporting(progress, "Learning") as report:
             receipt = self.editor.decide(records, report)
         return [ImageId.of(outcome, receipt) for outcome in receipt.outcomes]
-
-
-def _label(label: object) -> str:
-    return clean_label(text_of(label))
 
 
 def _labelled(images: Any, label: object, described: dict[str, Any]) -> list[Entry]:

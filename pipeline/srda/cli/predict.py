@@ -35,6 +35,9 @@ def predict(
     similar: Annotated[
         int, Option(min=0, metavar="N", help="Also give the N most similar learned images.")
     ] = 0,
+    novelty: Annotated[
+        bool, Option("--novelty", help="Print each answer's novelty; JSON always has it.")
+    ] = False,
     heat_maps: Annotated[
         Path | None,
         Option(
@@ -66,7 +69,8 @@ def predict(
         "snapshot": snapshot,
         "backbone": backbone,
         "threads": threads,
-    } | ({"inbox": True} if inbox else {})
+        "inbox": inbox,
+    }
     if output or where.name != "direct" or any(each.startswith("kafka://") for each in sources):
         if not output or len(sources) != 1:
             raise SrdaError(
@@ -103,7 +107,7 @@ def predict(
     if live and len(sources) != 1:
         raise SrdaError("give a watched folder or a stream alone")
     with Classifier(model, live=live, **reading) as classifier:
-        printer = _Printer(classifier, top, similar, heat_maps, as_json)
+        printer = _Printer(classifier, top, similar, novelty, heat_maps, as_json)
         if live:
             _follow(sources[0], source_options, printer)
         else:
@@ -117,6 +121,7 @@ class _Printer:
     classifier: "Classifier"
     top: int
     similar: int
+    novelty: bool
     heat_maps: Path | None
     as_json: bool
     rejected: int = 0
@@ -144,7 +149,7 @@ class _Printer:
         if self.as_json:
             print(json.dumps(asdict(answer) | more))
         else:
-            _print_rows(answer, *more.values())
+            _print_rows(answer, self.novelty, *more.values())
 
 
 def _read(sources: list[str], source_options: SourceOptions, printer: _Printer) -> None:
@@ -177,10 +182,11 @@ def _save(heat_map: "HeatMap", request: ImageRequest, folder: Path) -> str:
     return str(path)
 
 
-def _print_rows(answer: Prediction, *more: str) -> None:
+def _print_rows(answer: Prediction, novelty: bool, *more: str) -> None:
     """Similar images follow their answer, each on a line that begins with a tab."""
     flags = {"unknown": answer.unknown, "doubtful": answer.accepted is False, "alarm": answer.alarm}
     notes = [name for name, raised in flags.items() if raised]
+    notes += [f"novelty {answer.novelty:.3f}"] if novelty else []
     notes += [f"box {answer.box}"] if answer.box else []
     print_row(answer.source, answer.label, f"{answer.probability:.3f}", *notes, *more)
     for each in answer.similar:

@@ -15,14 +15,25 @@ from srda.backbone.spec import BackboneSpec
 from srda.inference.answers import answers_of
 from srda.inference.head_reader import HeadReader
 from srda.inference.heat_map import HeatMap, heat_map
-from srda.inference.inbox_queue import InboxQueue, item_of, needs_a_label, require_teachable
-from srda.inference.inputs import BoxLike, Progress, bad, entries_of, reporting, request_of
+from srda.inference.inbox_queue import InboxQueue, item_of, needs_a_label
+from srda.inference.inputs import (
+    BoxLike,
+    Progress,
+    bad,
+    entries_of,
+    id_from,
+    label_from,
+    reporting,
+    request_of,
+    text_of,
+)
 from srda.inference.neighbours import Neighbours, require_count
 from srda.ledger.names import class_of
 from srda.scoring.rerank import Device
 from srda.stats.rows import Array
 from srda.store.backbone_files import backbone_files
 from srda.store.gallery import Gallery
+from srda.store.snapshot import Snapshot
 from srda.store.store import Location, Store
 from srda_producers.pictures import ImageLike
 from srda_producers.sources import Entry
@@ -60,7 +71,7 @@ class Classifier(HeadReader):
         spec = self.embedder.spec
         super().__init__(store, spec.id, partial(_device, spec), alpha, snapshot, live)
         if inbox:
-            require_teachable(store, manifest)
+            Snapshot(store, manifest).require_ledger()  # an export cannot be taught
         self.gallery = Gallery(store)
         self.inbox_queue, self._collects = InboxQueue(store, self.gallery), inbox
         self._index, self._searching = Neighbours(store), threading.Lock()
@@ -120,12 +131,14 @@ class Classifier(HeadReader):
         It takes `boxes`, `ids` and `metadata`, one for each image, and a source's options.
         A bad image raises BadRecord, or with `errors="return"` has a DeadLetter for its answer.
         """
+        if errors not in ("raise", "return"):
+            raise SrdaError(f"errors is 'raise' or 'return', not {errors!r}")
         entries = entries_of(images, **described)
         answers: list[Prediction | DeadLetter] = []
         with reporting(progress, "Classifying") as report:
             for batch in batches(entries):
                 for answer in self.answer(batch, top, similar):
-                    if isinstance(answer, DeadLetter) and errors != "return":
+                    if isinstance(answer, DeadLetter) and errors == "raise":
                         raise bad(len(answers), answer.source, answer.reason)
                     answers.append(answer)
                 report(len(answers), len(entries))
@@ -147,11 +160,13 @@ class Classifier(HeadReader):
                 report(done := done + len(batch), len(entries))
         return vectors
 
-    def similar_to(self, id: str, count: int = 10, label: str | None = None) -> list[Similar]:
+    def similar_to(
+        self, id: str | int, count: int = 10, label: str | int | None = None
+    ) -> list[Similar]:
         """The learned images most like a learned one, best first; with a `label`, of that class."""
         require_count(count)
         with self._neighbours() as neighbours:
-            return neighbours.nearest_to(id, count, label)
+            return neighbours.nearest_to(id_from(id), count, text_of(label))
 
     def heat_map(
         self,
@@ -170,7 +185,7 @@ class Classifier(HeadReader):
         ready, verdicts = self.verdicts(network.embeddings(cells.mean(axis=(0, 1))[None]))
         k = int(verdicts.probabilities.argmax())
         if label is not None:
-            k = ready.head.labels.index(class_of(ready.manifest, label))
+            k = ready.head.labels.index(class_of(ready.manifest, label_from(label)))
         return heat_map(cells, network, ready.head, k, self.embedder.picture(request))
 
     def predict_entries(

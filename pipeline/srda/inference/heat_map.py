@@ -22,7 +22,7 @@ _COLD, _WARM, _HOT = "#000428", "#d4372c", "#fff23c"
 @dataclass
 class HeatMap:
     label: str
-    values: Array  # (rows, columns) over the whole picture, from 0 to 1 at the hottest cell
+    values: Array = field(repr=False)  # (rows, columns) of the picture; the hottest cell is 1
     small_picture: bytes = field(repr=False)
 
     def picture(self) -> Image.Image:

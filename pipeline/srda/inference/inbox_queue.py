@@ -33,14 +33,6 @@ WRITE_SECONDS = 1.0  # between writes of a stream's images
 log = logging.getLogger(__name__)
 
 
-def require_teachable(store: Store, manifest: Manifest) -> None:
-    if manifest.images and not manifest.segments:
-        raise SrdaError(
-            f"{store.location} is an export, which cannot be taught and so has no inbox; "
-            "use the model that it came from"
-        )
-
-
 def needs_a_label(answer: Prediction) -> bool:
     sure = answer.probability >= SURE if answer.accepted is None else answer.accepted
     return answer.unknown or not sure

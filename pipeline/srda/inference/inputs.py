@@ -5,14 +5,14 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import chain, islice
+from numbers import Real
 from typing import Any
 
-import numpy as np
 from PIL import Image
 
 from srda_producers.pictures import ImageLike, file_bytes
-from srda_producers.sources import Entry, label_of, open_source, source_of
-from srda_schemas import BadRecord, Box, DeadLetter, ImageRequest
+from srda_producers.sources import Entry, cells, label_of, open_source, source_of
+from srda_schemas import BadRecord, Box, DeadLetter, ImageRequest, clean_label
 
 BoxLike = Iterable[float]  # left, top, right and bottom, in pixels of the upright picture
 Report = Callable[[int, int], None]  # so many done, of so many
@@ -57,7 +57,7 @@ def entries_of(
         return []
     entries = open_source(images, labelled=labelled, ordered=True, **options)
     if boxes is not None:
-        boxes = list(np.asarray(boxes) if hasattr(boxes, "__array__") else boxes)
+        boxes = _boxes(boxes, len(entries))
         entries = entries * len(boxes) if len(entries) == 1 else entries
     if isinstance(ids, str | int):
         ids = [ids]  # unlike the others, one will not do for all
@@ -71,14 +71,24 @@ def entries_of(
 def text_of(value: object) -> str | None:
     """A label, id or group. Text is kept as it is, and 1.0, bytes or NaN are read as in a table.
 
-    >>> text_of("1.0"), text_of(1.0), text_of(np.int64(7)), text_of(b"cat"), text_of(np.nan)
-    ('1.0', '1', '7', 'cat', None)
+    >>> text_of("1.0"), text_of(1.0), text_of(b"cat"), text_of(float("nan"))
+    ('1.0', '1', 'cat', None)
     """
-    value = value.tolist() if hasattr(value, "tolist") else value
+    value = cells.plain(value)
     fraction = isinstance(value, float) and value % 1 > 0
     if fraction or (isinstance(value, Iterable) and not isinstance(value, str | bytes)):
         raise BadRecord(f"a label, id or group is text or a whole number, not {value!r:.60}")
     return value if isinstance(value, str) else label_of(value)
+
+
+def label_from(value: object) -> str:
+    return clean_label(text_of(value))
+
+
+def id_from(value: object) -> str:
+    if not (id := text_of(value)):
+        raise BadRecord("the image's id is missing")
+    return id
 
 
 def each_of(values: Any, count: int, name: str) -> list[Any]:
@@ -121,15 +131,30 @@ def _is_one_image(value: Any) -> bool:
     return len(shape) == 2 or (len(shape) == 3 and bool({shape[0], shape[2]} & {1, 3, 4}))
 
 
+def _boxes(given: Any, count: int) -> list[Any]:
+    """Four numbers alone are one box, for each of so many images."""
+    boxes = list(cells.plain(given.to_numpy() if hasattr(given, "to_numpy") else given))
+    return [boxes] * count if boxes and isinstance(boxes[0], Real) and len(boxes) == 4 else boxes
+
+
+def _notes(metadata: Mapping[str, Any] | None) -> dict[str, str]:
+    """Text is kept as it is. Other values are read as a table's cells, and may be missing."""
+    return {
+        str(key): text
+        for key, value in (() if metadata is None else metadata.items())
+        if (text := value if isinstance(value, str) else cells.text_of(value) or None) is not None
+    }
+
+
 def _described(
     entry: Entry, box: Any, id: object, metadata: Mapping[str, Any] | None, group: object
 ) -> Entry:
-    notes = {str(key): str(value) for key, value in (metadata or {}).items() if value is not None}
+    notes = _notes(metadata)
     if (name := text_of(group)) is not None:
         notes["group"] = name
     return replace(
         entry,
-        box=entry.box if box is None else Box.of(box),
+        box=entry.box if box is None else Box.of(cells.plain(box)),
         id=text_of(id) or entry.id,
         metadata=(entry.metadata or {}) | notes,
     )

@@ -23,14 +23,6 @@ def require_count(count: int) -> None:
         raise SrdaError(f"ask for at most {MAX_SIMILAR:,} similar images, not {count}")
 
 
-def _require_ledger(store: Store, manifest: Manifest) -> None:
-    if manifest.images and not manifest.segments:
-        raise SrdaError(
-            f"{store.location} is an export, which has no ledger and so knows no single image; "
-            "for similar images, use the model that it came from"
-        )
-
-
 class Neighbours:
     """Holds nothing until it is first advanced, and then reads only the ledger's new rows.
 
@@ -74,10 +66,9 @@ class Neighbours:
         return [each for each in self.nearest(vector, count + 1, label) if each.id != id][:count]
 
     def _advance(self, manifest: Manifest) -> None:
-        old = self._manifest
-        _require_ledger(self._store, manifest)
+        old, snapshot = self._manifest, Snapshot(self._store, manifest)
+        snapshot.require_ledger()
         self._manifest = None  # a read that fails leaves it to start again
-        snapshot = Snapshot(self._store, manifest)
         if not (old and _continues(manifest, old) and self._read(snapshot, old.ledger_rows)):
             self._clear(manifest.backbone.width, manifest.images)
             self._read(snapshot, 0)

@@ -13,8 +13,8 @@ import pyarrow.compute as pc
 from srda.inference.answers import rejection
 from srda.inference.classifier import Classifier, batches
 from srda.inference.grouping import grouped
-from srda.inference.inbox_queue import item_of, needs_a_label, require_teachable
-from srda.inference.inputs import entries_of
+from srda.inference.inbox_queue import item_of, needs_a_label
+from srda.inference.inputs import Progress, entries_of, id_from, label_from, reporting
 from srda.ledger.names import Unknown
 from srda.ledger.receipts import Receipt
 from srda.operations.editor import Editor
@@ -31,7 +31,6 @@ from srda_schemas import (
     ImageRequest,
     LabelledImage,
     Prediction,
-    clean_label,
     content_id,
     now,
 )
@@ -80,7 +79,7 @@ class Group:
         return [image.id for image in self.images]
 
 
-Images = Group | str | Iterable[str]  # a group, or the ids of images
+Images = Group | str | int | Iterable[str | int]  # a group, or the ids of images
 
 
 class Inbox:
@@ -108,16 +107,23 @@ class Inbox:
         *,
         top: int = 5,
         similar: int = 0,
+        progress: Progress = None,
+        **described: Any,
     ) -> list[Added]:
         """Keep those that are unknown or doubtful, or `everything`, and say what became of each.
 
         It takes what `predict_many` takes, or a list of requests.
         """
-        records = isinstance(images, list) and all(
+        if isinstance(images, list) and all(
             isinstance(each, ImageRequest | DeadLetter) for each in images
-        )
-        parts = [images] if records else batches(entries_of(images))
-        return [each for part in parts for each in self._add(part, everything, top, similar)]
+        ):
+            return self._add(images, everything, top, similar)
+        entries, added = entries_of(images, **described), []
+        with reporting(progress, "Sorting") as report:
+            for batch in batches(entries):
+                added += self._add(batch, everything, top, similar)
+                report(len(added), len(entries))
+        return added
 
     def groups(self) -> list[Group]:
         """By what a label would teach the model as it is now, the most first."""
@@ -151,7 +157,7 @@ class Inbox:
 
     def label(self, images: Images, label: str | int) -> Receipt:
         """Teach them, as `Model.learn` would: all, or if one has left the inbox, none."""
-        label, backbone = clean_label(label), self._classifier.embedder.spec.id
+        label, backbone = label_from(label), self._classifier.embedder.spec.id
         items = self._items(images)
         if not items:
             raise BadRecord("there is no image to label")
@@ -204,7 +210,8 @@ class Inbox:
         similar: int,
     ) -> list[Added]:
         classifier = self._classifier
-        require_teachable(classifier.store, manifest := classifier.store.manifest())
+        manifest = classifier.store.manifest()
+        Snapshot(classifier.store, manifest).require_ledger()  # an export cannot be taught
         checked = [_checked(each) for each in requests]
         good = [each for each in checked if isinstance(each, ImageRequest)]
         vectors, failures = classifier.embedder(good)
@@ -241,7 +248,9 @@ class Inbox:
 def _ids(images: Images) -> list[str]:
     if isinstance(images, Group):
         return images.ids
-    return [images] if isinstance(images, str) else list(dict.fromkeys(images))
+    if isinstance(images, str) or not isinstance(images, Iterable):
+        return [id_from(images)]
+    return list(dict.fromkeys(map(id_from, images)))
 
 
 def _last_rows(snapshot: Snapshot, ids: list[str]) -> dict[str, dict[str, Any]]:
