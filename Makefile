@@ -17,6 +17,8 @@ lint: .venv/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/python -m tests.install_tools linters
+	.tools/linters/bin/biome ci --error-on-warnings
 
 .tools/installed: tests/install_tools.py .venv/installed
 	$(BIN)/python -m tests.install_tools
