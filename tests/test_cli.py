@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 from srda import Model
-from tests.support import class_folders, png
+from tests.support import class_folders, drawing, png
 
 
 def summary(cli, model):
@@ -64,6 +64,22 @@ def test_labels_stay_text(cli, folder, model, tmp_path):
     assert not (tmp_path / "up").exists() and not list(model.rglob("*script*"))
     cli("evaluate", manifest, "--model", model, "--report", report := tmp_path / "report.html")
     assert "<script>" not in report.read_text() and "&lt;script&gt;" in report.read_text()
+
+
+def test_boxes_are_learned_and_answered_one_by_one(cli, model, tmp_path):
+    sheet = Image.new("RGB", (4 * 96, 96))
+    boxes = [(kind, 96 * at) for at, kind in enumerate(["dots", "stripes"] * 2)]
+    for kind, left in boxes:
+        sheet.paste(drawing(kind, left), (left, 0))
+    sheet.save(tmp_path / "sheet.png")
+    rows = (f"sheet,{kind},{left},0,96,96\n" for kind, left in boxes)
+    (tmp_path / "boxes.csv").write_text("file,label,x,y,w,h\n" + "".join(rows))
+    assert "4 learned" in cli("learn", tmp_path / "boxes.csv", "--model", model).out
+    assert "4 already known" in cli("learn", tmp_path / "boxes.csv", "--model", model).out
+    lines = cli("predict", tmp_path / "boxes.csv", "--model", model, "--json", "--group", "may").out
+    answers = [json.loads(line) for line in lines.splitlines()]
+    assert [(each["label"], each["box"][0]) for each in answers] == boxes
+    assert answers[0]["metadata"] == {"group": "may"}
 
 
 def test_mistakes_get_one_line(cli, folder, model):
