@@ -84,7 +84,7 @@ def test_urls_are_found_only_in_a_folder_that_is_named(tmp_path):
 
 
 def test_an_id_that_repeats(tmp_path):
-    source = table(tmp_path, "ID,file,label\n1,a.jpg,x\n1,a.jpg,x\n1.0,b.jpg,x", "a.jpg", "b.jpg")
+    source = table(tmp_path, "ID,file,label\n1,a.jpg,x\n1,a.jpg,x\n1,b.jpg,x", "a.jpg", "b.jpg")
     with pytest.raises(SrdaError, match=r"line 4 repeats the id 1 of .*line 2.*--group-column"):
         open_source(source)
     found = {(e.id, e.metadata["group"]) for e in open_source(source, group_column="id")}
@@ -130,6 +130,22 @@ def test_cells_that_would_be_misread_name_the_cause(tmp_path, caplog):
     assert whole == "a.jpg x"
     with pytest.raises(SrdaError, match="a corner or in a size"):
         open_source(table(tmp_path, 'path,label,bbox\na.jpg,x,"[1, 2, 3, 4]"'))
+
+
+def test_columns_that_only_look_like_a_box(tmp_path):
+    (entry,) = open_source(table(tmp_path, "path,label,box\na.jpg,x,shelf 12", "a.jpg"))
+    assert (entry.box, entry.metadata) == (None, {"box": "shelf 12"})
+    crops = table(tmp_path, 'path,label,x,y,w,h,bbox\na.jpg,x,.5,9,2,2,"1,2,3,4"')
+    (entry,) = open_source(crops, whole_images=True)
+    assert (entry.box, entry.metadata["x"]) == (None, ".5")
+
+
+def test_text_stays_as_it_is_written(tmp_path, caplog):
+    rows = "1.0,a.jpg,true\nNA,a.jpg,2 000\n007,10.15 AM.png,1.10"
+    source = table(tmp_path, f"id,path,label\n{rows}", "a.jpg", "10.15\u202fAM.png")
+    found = [(entry.id, entry.record(0).label) for entry in open_source(source, ordered=True)]
+    assert found == [("1.0", "true"), (None, "2 000"), ("007", "1.10")]
+    assert "'2 000' is kept as written" in caplog.text
 
 
 def test_splits_in_a_column_a_sheet_or_the_names_of_files(tmp_path):
@@ -237,6 +253,9 @@ def test_every_format_gives_the_same_boxes(files, tmp_path):
         assert [record.box for record in records] == [tuple(box) for _, _, *box in BOXES]
         assert len({record.id for record in records}) == 3
         assert all(record.metadata == {"group": "may"} for record in records)
+    whole = ["images/a.jpg cat", "images/a.jpg dog", "images/b.jpg dog"]
+    assert learned(folder, whole_images=True) == whole
+    assert learned(folder, whole_images=True, labelled=False) == ["images/a.jpg", "images/b.jpg"]
 
 
 def test_coco_with_gaps(tmp_path, caplog):

@@ -26,6 +26,9 @@ def _given(
     labels_from: Annotated[
         Literal["folders", "files"] | None, Option(help="If a folder has labels in both.")
     ] = None,
+    whole_images: Annotated[
+        bool | None, Option("--whole-images", help="Ignore boxes, and take each image whole.")
+    ] = None,
     names_encoding: Annotated[
         str | None, _text("NAME", "Of the file names in an archive, such as cp932.")
     ] = None,

@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import unicodedata
 from pathlib import Path
 from typing import Any
@@ -27,12 +28,14 @@ from srda_producers.sources.label_files import (
 from srda_producers.sources.labelling import tree_entries
 from srda_producers.sources.options import Options, log
 from srda_producers.sources.splits import Splits
-from srda_producers.sources.trees import archive_tree, folder_tree
+from srda_producers.sources.trees import archive_tree, walk
 from srda_producers.sources.values import SCHEME, named_dataset, value_entries
 from srda_producers.sources.video import video_entries
 from srda_schemas import SrdaError
 
 __all__ = ["Entry", "label_of", "open_source", "source_of"]
+
+_FORMATTED_NUMBER = re.compile(r"[1-9]\d{0,2}([\s,.'’]\d{3})+|[０-９]+")
 
 
 def open_source(
@@ -50,14 +53,17 @@ def open_source(
     if not entries:
         raise SrdaError(f"found no images in {name}")
     splits.finish(name)
+    if options.whole_images:
+        entries = _each_once(entries)
     options.apply(entries)
     if options.labelled:
-        if not any(entry.label for entry in entries):
+        if not (labels := {entry.label for entry in entries if entry.label}):
             raise SrdaError(
                 f"no image in {name} has a label; give each image one, "
                 "or name one class for all with --label"
             )
-        _warn_of_twins({entry.label for entry in entries if entry.label})
+        _warn_of_twins(labels)
+        _warn_of_formatted_numbers(labels)
     if options.labelled and not ordered:
         entries.sort(key=lambda entry: entry.label or "")
     if shuffle:
@@ -80,7 +86,7 @@ def _entries(source: Any, splits: Splits, options: Options) -> list[Entry]:
         raise SrdaError(f"{source} does not exist")
     name = str(path)
     if path.is_dir():
-        return tree_entries(Contents(name, folder_tree(path), archive=False), splits, options)
+        return tree_entries(Contents(name, list(walk(name)), archive=False), splits, options)
     kind = kind_of(path.name, head_of(path))
     if kind in ("zip", "tar", "tgz", *COMPRESSED):
         contents = Contents(name, archive_tree(path, kind, options), archive=True)
@@ -89,6 +95,8 @@ def _entries(source: Any, splits: Splits, options: Options) -> list[Entry]:
         mentions = read_mentions(name, kind, path.read_bytes, options)
         if options.needs_labels:
             report_unannotated([each.place for each in mentions if each.background])
+        if kind in ("csv", "tsv") and any(each.box for each in mentions):
+            log.info("%s gives boxes; if the files are cut out already, add --whole-images", name)
         splits.of_files(name, [path.name])
         entries = entries_of(name, mentions, finder_for(str(path.parent), options), splits, options)
         return require_usable(name, entries)
@@ -100,6 +108,19 @@ def _entries(source: Any, splits: Splits, options: Options) -> list[Entry]:
     if options.labelled:
         raise SrdaError(f"{path} is {reason}")
     return [Entry(name, Refused(f"it is {reason}"))]  # the other files given are still classified
+
+
+def _each_once(entries: list[Entry]) -> list[Entry]:
+    """Without their boxes, the rows of one image repeat each other."""
+    return list({(entry.source, entry.label, entry.id): entry for entry in entries}.values())
+
+
+def _warn_of_formatted_numbers(labels: set[str]) -> None:
+    """2,000 may be the class 2000 as a spreadsheet shows it, or a name of its own."""
+    if found := sorted(label for label in labels if _FORMATTED_NUMBER.fullmatch(label)):
+        log.warning(
+            "the label %r is kept as written; if it is a number, remove its format", found[0]
+        )
 
 
 def _warn_of_twins(labels: set[str]) -> None:

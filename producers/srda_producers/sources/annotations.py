@@ -3,7 +3,7 @@
 import posixpath
 from collections import defaultdict
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 
 from srda_producers.sources.cells import label_of
 from srda_producers.sources.contents import Contents
@@ -36,14 +36,13 @@ class Annotations:
         self.by_file: dict[str, list[Entry]] = {}
         self.errors: dict[str, SrdaError] = {}  # of the files that were passed over
         self._contents, self._splits, self._options = contents, splits, options
-        self._present = {path_of(entry) for _, entry in contents.images}
-        self._unwanted = self._present - set(map(path_of, images))
+        self._images = images
         if options.images is None and (contents.images or contents.archive):
             self._finder = Finder(contents.root, contents.images, archive=contents.archive)
         else:
             self._finder = finder_for(contents.root, options)
         if options.labels_from != "folders":
-            self._read_all(images)
+            self._read_all()
 
     @property
     def entries(self) -> list[Entry]:
@@ -64,12 +63,20 @@ class Annotations:
             joined += (entry for entry in entries if first[path_of(entry)][0] == file)
         return joined
 
-    def _read_all(self, images: list[Entry]) -> None:
+    # Most folders have no label file, so these sets are made only when one needs them.
+    @cached_property
+    def _present(self) -> set[str]:
+        return {path_of(entry) for _, entry in self._contents.images}
+
+    @cached_property
+    def _unwanted(self) -> set[str]:
+        return self._present - set(map(path_of, self._images))
+
+    def _read_all(self) -> None:
         contents, tables = self._contents, []
-        stems = {stem_of(path) for path in self._present} | self._present
         for kind in sorted(LABEL_FILES - ({"parquet"} if contents.archive else set())):
             for parts, file in contents.others.get(kind, ()):
-                sidecar = kind != "xml" and stem_of(path_of(file)) in stems
+                sidecar = kind != "xml" and contents.is_sidecar(parts)
                 # Kaggle's sample submission gives every test image a made-up label.
                 if not sidecar and "submission" not in parts[-1].lower():
                     self._read(kind, file)
@@ -79,7 +86,7 @@ class Annotations:
             if posixpath.basename(table) not in kept:
                 del self.by_file[table]
         if self._options.labelled and not any(entry.label for entry in self.entries):
-            self.by_file = self._class_files(images)
+            self.by_file = self._class_files()
 
     def _read(self, kind: str, file: Entry) -> None:
         name, options = file.source, self._options
@@ -105,11 +112,11 @@ class Annotations:
         if entries := [entry for entry in entries if path_of(entry) not in self._unwanted]:
             self.by_file[name] = entries
 
-    def _class_files(self, images: list[Entry]) -> dict[str, list[Entry]]:
+    def _class_files(self) -> dict[str, list[Entry]]:
         """WebDataset keeps an image's label in a .cls file of the same name."""
         files = {stem_of(file.source): file for _, file in self._contents.others.get("cls", ())}
         return {
             file.source: [replace(image, label=label_of(self._contents.read(file)))]
-            for image in images
+            for image in (self._images if files else ())
             if (file := files.get(stem_of(image.source)))
         }

@@ -28,11 +28,10 @@ def plain(value: Any) -> Any:
 
 def text_of(value: Any) -> str:
     """A cell as text, which is empty if the cell is."""
-    value = plain(value)
+    if isinstance(value := plain(value), str):
+        return value.strip()
     if isinstance(value, bytes):
         return value.decode(errors="surrogateescape").strip()
-    if isinstance(value, str):
-        return value.strip()
     if isinstance(value, list | dict):
         return json.dumps(value, ensure_ascii=False, default=str)
     if isinstance(value, float) and value.is_integer():
@@ -88,4 +87,4 @@ def label_of(value: Any) -> str | None:
     if isinstance(value, Mapping):
         raise BadRecord("its label is a structure, not a name")
     label = key_of(value)
-    return label.title() if label in ("true", "TRUE", "false", "FALSE") else label
+    return label.title() if label in ("TRUE", "FALSE") else label  # as Excel and R write them

@@ -13,17 +13,8 @@ LABEL_COLUMNS = (
 )
 IMAGE_COLUMNS = (
     *("path", "file_path", "image_path", "file", "file_name", "image", "img", "img_path"),
-    *(
-        "image_name",
-        "image_file",
-        "file_paths",
-        "image_id",
-        "photo",
-        "picture",
-        "image_url",
-        "url",
-        "id",
-    ),
+    *("image_name", "image_file", "file_paths", "image_id", "photo", "picture", "image_url"),
+    *("url", "id"),
 )
 _CORNERS = ("xmin ymin xmax ymax", "x1 y1 x2 y2", "left top right bottom")
 _SIZES = (
@@ -41,11 +32,11 @@ class Columns(NamedTuple):
     objects: str | None  # a list of labelled boxes in one cell
     box: list[str]
     box_has_size: bool  # its last two columns are a width and a height
+    box_in_one_cell: str | None  # which is ambiguous
 
     @property
-    def used(self) -> set[str]:
-        names = (self.image, self.label, self.id, self.group, self.objects, *self.box)
-        return {name for name in names if name}
+    def used(self) -> tuple[str | None, ...]:
+        return self.image, self.label, self.id, self.group, self.objects, *self.box
 
 
 def columns_of(
@@ -65,10 +56,12 @@ def columns_of(
         return None
     id = column(None, "id")
     split = column(None, "split", "subset", "set", "data_set", "partition", "usage")
-    corners, sizes = _all_of(header, _CORNERS), _all_of(header, _SIZES)
+    boxed = () if options.whole_images else header
+    corners, sizes = _all_of(boxed, _CORNERS), _all_of(boxed, _SIZES)
+    one_cell = find_column(boxed, ["bbox", "box"])
     id = None if id in (image, label, group) else id
     split = None if split == label else split
-    return Columns(image, label, id, group, split, objects, corners or sizes, not corners)
+    return Columns(image, label, id, group, split, objects, corners or sizes, not corners, one_cell)
 
 
 def wanted(options: Options) -> str:

@@ -1,8 +1,10 @@
 """Sort the files of a folder or an archive into images, label files and the rest."""
 
 import re
+from bisect import bisect_left
 from collections import Counter, defaultdict
 from contextlib import suppress
+from operator import itemgetter
 from pathlib import Path
 
 from srda_producers.sources.entry import Entry, Tree
@@ -21,6 +23,7 @@ from srda_producers.sources.options import log
 from srda_producers.sources.splits import is_only_split
 from srda_schemas import BadRecord, SrdaError
 
+_DEVELOPED = PICTURES - RAW
 # Skipped without a word. Other files may be what the user meant to teach, so those are counted.
 _NOTES = {
     *("", "txt", "md", "rst", "csv", "tsv", "json", "jsonl", "xml", "yaml", "yml", "html", "pdf"),
@@ -30,19 +33,37 @@ _NOTES = {
 
 
 class Contents:
+    """`tree` is in the order of its paths, and so is each kind of file."""
+
     def __init__(self, root: str, tree: Tree, *, archive: bool) -> None:
         self.root, self.archive = root, archive
         self.images: Tree = []
         self.others: dict[str, Tree] = defaultdict(list)  # by kind
-        tree = sorted(tree, key=lambda item: item[0])
-        twins = {_stem(parts) for parts, _ in tree if suffix_of(parts[-1]) in PICTURES - RAW}
-        for parts, entry in tree:
-            suffix = suffix_of(parts[-1])
-            kind = "image" if suffix in PICTURES else kind_of(parts[-1], self._head(entry))
+        rest: Tree = []
+        for item in tree:
+            (self.images if suffix_of(item[0][-1]) in _DEVELOPED else rest).append(item)
+        self._sort_by_content(rest)
+
+    def _sort_by_content(self, files: Tree) -> None:
+        images: Tree = []
+        for parts, entry in files:
+            raw = suffix_of(parts[-1]) in RAW
+            kind = "image" if raw else kind_of(parts[-1], self._head(entry))
             # Cameras keep a raw file, and phones a short video, beside a photograph.
-            if (suffix in RAW or kind == "video") and _stem(parts) in twins:
-                continue
-            (self.images if kind == "image" else self.others[kind]).append((parts, entry))
+            if not ((raw or kind == "video") and self.is_sidecar(parts)):
+                (images if kind == "image" else self.others[kind]).append((parts, entry))
+        if images:
+            self.images = sorted(self.images + images, key=itemgetter(0))
+
+    def is_sidecar(self, parts: tuple[str, ...]) -> bool:
+        """Whether a file is named for an image beside it, as a.xmp or a.jpg.xmp is for a.jpg."""
+        folder, stem = parts[:-1], stem_of(parts[-1])
+        for start in (stem, f"{stem}."):
+            at = bisect_left(self.images, (*folder, start), key=itemgetter(0))
+            for image, _ in self.images[at : at + 1]:
+                if image[:-1] == folder and stem in (image[-1], stem_of(image[-1])):
+                    return True
+        return False
 
     def read(self, entry: Entry) -> bytes:
         """A label file's bytes. On disk it may be larger than any image."""
@@ -87,7 +108,3 @@ class Contents:
         with suppress(BadRecord):
             return entry.read()[:HEAD_BYTES]
         return b""
-
-
-def _stem(parts: tuple[str, ...]) -> tuple[str, ...]:
-    return (*parts[:-1], stem_of(parts[-1]))

@@ -68,8 +68,17 @@ class Entry:
 Tree = list[tuple[tuple[str, ...], Entry]]
 
 
+class _File(str):
+    """A path that reads its file. A large folder lists far faster so than with a closure each."""
+
+    __slots__ = ()
+
+    def __call__(self) -> bytes:
+        return file_bytes(self)
+
+
 def file_entry(path: str | os.PathLike[str]) -> Entry:
-    return Entry(os.fspath(path), partial(file_bytes, path))
+    return Entry(name := os.fspath(path), _File(name))
 
 
 class Refused:

@@ -173,9 +173,9 @@ class Finder:
             files = list(islice(walk(self._root, skip_locked=True), MAX_SEARCHED_FILES + 1))
             # In a part of the files, a name could seem to fit only one.
             files = files if len(files) <= MAX_SEARCHED_FILES else []
-            tree = [(parts, file_entry(f)) for parts, f in files if _suffix(f)]
+            tree = [(parts, entry) for parts, entry in files if _suffix(parts[-1])]
         index: dict[tuple[str, ...], Tree] = defaultdict(list)
-        for parts, entry in sorted(tree, key=lambda item: item[0]):
+        for parts, entry in tree:
             path = _folded(parts)
             for start in range(len(path)):
                 index[path[start:]].append((path, entry))
@@ -183,8 +183,8 @@ class Finder:
 
 
 def _folded(parts: Iterable[str], *, folders: bool = False) -> tuple[str, ...]:
-    """A path with no case, one spelling of each accent, and no image suffix."""
-    path = [unicodedata.normalize("NFC", part).casefold() for part in parts]
+    """A path with no case, one spelling of each accent and space, and no image suffix."""
+    path = [unicodedata.normalize("NFKC", part).casefold() for part in parts]
     path = [part for part in path if part not in ("", ".", "..")]
     if path and not folders and _suffix(path[-1]):
         path[-1] = stem_of(path[-1])
@@ -207,7 +207,9 @@ def _clues(names: Iterable[str]) -> set[str]:
 
 
 def _joined(folder: str, name: str) -> str:
-    return str(Path(folder, name.replace("\\", "/")))
+    path = posixpath.join(folder, name.replace("\\", "/"))
+    # pathlib is slow, and most paths have nothing for it to tidy.
+    return path if posixpath.normpath(path) == path else str(Path(path))
 
 
 def _is_url(name: str) -> bool:

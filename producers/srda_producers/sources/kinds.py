@@ -60,7 +60,8 @@ _DESCRIPTIONS = {
 
 
 def suffix_of(name: str) -> str:
-    return posixpath.splitext(name)[1][1:].lower()
+    _, dot, suffix = name.rpartition(".")  # several times as fast as splitext
+    return suffix.lower() if dot and "/" not in suffix else ""
 
 
 def stem_of(name: str) -> str:

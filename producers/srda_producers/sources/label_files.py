@@ -69,7 +69,8 @@ def entries_of(
         entry = files.get(each.names) or Entry(each.place, each.read or Refused(each.problem))
         problem = each.problem or (each.label_problem if options.needs_labels else None)
         read = Refused(problem) if problem else entry.read
-        entries.append(Entry(entry.source, read, each.label, each.id, each.metadata, each.box))
+        box = None if options.whole_images else each.box
+        entries.append(Entry(entry.source, read, each.label, each.id, each.metadata, box))
     _separate_ids(zip(mentions, entries, strict=True), options)
     return entries
 

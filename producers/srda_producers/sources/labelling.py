@@ -34,12 +34,14 @@ def tree_entries(contents: Contents, splits: Splits, options: Options) -> list[E
     if options.fps and not contents.archive:
         for parts, video in contents.others.pop("video", ()):
             contents.images += ((parts, each) for each in video_entries(video.source, options))
+        contents.images.sort(key=lambda item: item[0])
     tree = splits.of_tree(contents.root, contents.images, contents.split_lists())
-    entries = [entry for _, entry in tree]
     if options.needs_labels:
         entries = _labelled(contents, tree, splits, options)
     elif not options.labelled:
         entries = _with_boxes(contents, tree, splits, options)
+    else:
+        entries = [entry for _, entry in tree]
     if not entries:
         raise contents.nothing()
     contents.report_skipped()
@@ -82,6 +84,8 @@ def _with_boxes(contents: Contents, tree: Tree, splits: Splits, options: Options
         if _files_win(contents.root, images, annotations, options):
             for entry in (each for each in annotations.joined() if each.box):
                 boxes[path_of(entry)].append(entry)
+    if not boxes:
+        return images
     return [entry for image in images for entry in boxes.get(path_of(image), [image])]
 
 

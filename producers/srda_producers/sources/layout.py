@@ -70,7 +70,8 @@ def folder_label(parts: tuple[str, ...], depth: int) -> str | None:
     """
     if len(parts) <= depth + 1:
         return None
-    column, equals, value = parts[depth].partition("=")  # as Spark partitions files
-    if equals and find_column([column], LABEL_COLUMNS):
-        return label_of(unquote(value))
-    return parts[depth]
+    if "=" in (folder := parts[depth]):  # as Spark partitions files
+        column, _, value = folder.partition("=")
+        if find_column([column], LABEL_COLUMNS):
+            return label_of(unquote(value))
+    return folder

@@ -24,6 +24,7 @@ class Options:
     images: str | os.PathLike[str] | None = None  # the folder of the files that a table names
     split: str | None = None  # the one to read, or "all"
     labels_from: Literal["folders", "files"] | None = None  # for a tree that has both
+    whole_images: bool = False  # ignore any boxes
     names_encoding: str | None = None  # of the file names in an archive
     fps: float | None = None  # frames to take from each second of a video
 
@@ -35,7 +36,7 @@ class Options:
     def apply(self, entries: list[Entry]) -> None:
         """Give them the label and the group that were named for all."""
         label = None if self.label is None else clean_label(self.label)
-        for entry in entries:
+        for entry in entries if label or self.group else ():
             entry.label = label or entry.label
             if self.group:
                 entry.metadata = {**(entry.metadata or {}), "group": str(self.group)}

@@ -1,6 +1,7 @@
 """A table's rows, whatever held them: a spreadsheet, JSON, Parquet or a DataFrame."""
 
 import json
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -19,6 +20,7 @@ from srda_producers.sources.options import Options
 from srda_schemas import SrdaError
 
 _MAX_NAME = 4096  # no system allows a longer path
+_NUMBER = re.compile(r"\d+(?:\.\d+)?")
 
 Hold = Callable[[Any], Callable[[], bytes]]  # gives the reader of an image that is in a cell
 
@@ -43,10 +45,13 @@ def row_mentions(
     others = ((name, text_of(cell)) for name, cell in row.items() if name and name not in used)
     mention = Mention(place, metadata={name: text for name, text in others if text})
     _set_image(mention, row.get(columns.image), hold)
-    mention.set_group(row.get(columns.group or ""))
-    mention.split = text_of(row.get(columns.split or "")) or None
-    with mention.checking():
-        mention.id = key_of(row.get(columns.id or ""))
+    if columns.group:
+        mention.set_group(row.get(columns.group))
+    if columns.split:
+        mention.split = text_of(row.get(columns.split)) or None
+    if columns.id:
+        with mention.checking():  # it stays as written, since a model may know the image by it
+            mention.id = key_of(cell := row.get(columns.id)) and text_of(cell)
     label = _unpacked(row.get(columns.label or columns.objects or ""))
     if _is_objects(label):
         yield from _objects(mention, label)
@@ -55,10 +60,10 @@ def row_mentions(
     box = [row.get(name) for name in columns.box]
     if any(map(text_of, box)):
         mention.set_box(box, has_size=columns.box_has_size)
-    elif any(name.casefold() in ("bbox", "box") for name in mention.metadata):
+    elif len(_NUMBER.findall(mention.metadata.get(columns.box_in_one_cell or "", ""))) >= 4:
         raise SrdaError(
             f"{place}: a box in one cell may end in a corner or in a size; give it as four "
-            "columns (xmin, ymin, xmax, ymax, or x, y, width, height), or rename its column"
+            "columns (xmin, ymin, xmax, ymax, or x, y, width, height), or add --whole-images"
         )
     yield mention
 

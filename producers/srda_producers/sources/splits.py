@@ -17,6 +17,7 @@ _WORDS = {
     "unlabelled unseen teste prueba 测试 测试集 テスト",
 }
 _SPLITS = {word: split for split, words in _WORDS.items() for word in words.split()}
+_ANY_WORD = re.compile("|".join(_SPLITS))
 _NEVER_CLASSES = {"test", "val", "validation", "unlabeled", "unlabelled"}
 # These add nothing to a split's name, as in training_set, while test_tube is a class.
 _FILLERS = {
@@ -96,8 +97,9 @@ class Splits:
 
         `lists` gives, by a split's name, the names that a text file lists for it.
         """
-        order = {id(entry): at for at, (_, entry) in enumerate(tree)}
-        tree = sorted(self._below(root, tree, 0), key=lambda item: order[id(item[1])])
+        if (kept_files := self._below(root, tree, 0)) is not tree:
+            order = {id(entry): at for at, (_, entry) in enumerate(tree)}
+            tree = sorted(kept_files, key=lambda item: order[id(item[1])])
         listed: dict[str, set[int]] = defaultdict(set)
         for at, (parts, _) in enumerate(tree if lists else ()):
             path = (*parts[:-1], stem_of(parts[-1]))
@@ -113,6 +115,7 @@ class Splits:
             log.warning("%s has no splits to choose from, so all of it is read", source)
 
     def _below(self, where: str, tree: Tree, depth: int) -> Tree:
+        """`tree` itself, if it has no splits to take apart."""
         folders: dict[str, Tree] = defaultdict(list)
         here: Tree = []
         for item in tree:
@@ -124,6 +127,7 @@ class Splits:
         splits = _split_folders(folders, depth)
         others = {""} if len({split_of(name) for name in splits}) == 1 else set()
         kept = self.keep(where, splits | others, "; if one is a class, rename it")
+        changed = bool(splits) or len(named) > 1
         for name, below in folders.items():
             if name in splits and name in kept:
                 # Kaggle's archives often wrap a split in a second folder of the same name.
@@ -131,8 +135,9 @@ class Splits:
                 shorter = [((*parts[:depth], *parts[end:]), entry) for parts, entry in below]
                 here += self._below(f"{where}/{name}", shorter, depth)
             elif name not in splits and (not splits or "" in kept or not self.one):
-                here += self._below(f"{where}/{name}", below, depth + 1)
-        return here
+                here += (found := self._below(f"{where}/{name}", below, depth + 1))
+                changed |= found is not below
+        return here if changed else tree
 
 
 def _split_folders(folders: Mapping[str, Tree], depth: int) -> set[str]:
@@ -166,8 +171,17 @@ def _split_folders(folders: Mapping[str, Tree], depth: int) -> set[str]:
 def _named_for_splits(files: Tree) -> dict[str, Tree]:
     """Images by split, if nearly all in this folder are named like train_001.jpg."""
     named: dict[str, Tree] = defaultdict(list)
+    others = 0
     for parts, entry in files:
-        name = re.sub(r"\d+", "0", stem_of(parts[-1]))
-        if suffix_of(parts[-1]) in PICTURES and (split := split_of(name)):
+        if suffix_of(parts[-1]) in PICTURES and (split := _named_split(parts[-1])):
             named[split].append((parts, entry))
-    return named if sum(map(len, named.values())) > 0.9 * len(files) else {}
+        elif (others := others + 1) >= 0.1 * len(files):
+            return {}
+    return named
+
+
+def _named_split(file: str) -> str | None:
+    """Parsing is slow, so a name is first searched for the words."""
+    if _ANY_WORD.search(file.casefold()):
+        return split_of(re.sub(r"\d+", "0", stem_of(file)))
+    return None

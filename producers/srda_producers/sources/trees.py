@@ -5,6 +5,7 @@ import os
 import tarfile
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from operator import attrgetter, itemgetter
 from pathlib import Path
 
 from srda_producers.sources.entry import Entry, Tree, file_entry
@@ -41,27 +42,23 @@ def walk(
     skip_locked: bool = False,
     parts: tuple[str, ...] = (),
     above: frozenset[str] = frozenset(),
-) -> Iterator[tuple[tuple[str, ...], str]]:
-    """Each file below a folder: its path from there, split at the slashes, and its whole path."""
+) -> Iterator[tuple[tuple[str, ...], Entry]]:
+    """The files below a folder, in the order of their paths."""
     real = os.path.realpath(folder)
     if real in above:  # a link back up the tree
         return
     # A folder may be deleted while it is read.
     with suppress(OSError if skip_locked else FileNotFoundError), os.scandir(folder) as children:
-        for child in children:
-            if is_clutter(child.name, is_file=not child.is_dir()):
+        for child in sorted(children, key=attrgetter("name")):
+            name, is_folder = child.name, child.is_dir()
+            if is_clutter(name, is_file=not is_folder):
                 continue
-            below = (*parts, child.name)
-            if child.is_dir():
+            if is_folder:
                 yield from walk(
-                    child.path, skip_locked=skip_locked, parts=below, above=above | {real}
+                    child.path, skip_locked=skip_locked, parts=(*parts, name), above=above | {real}
                 )
             else:
-                yield below, child.path
-
-
-def folder_tree(root: Path) -> Tree:
-    return [(parts, file_entry(path)) for parts, path in walk(str(root))]
+                yield (*parts, name), file_entry(child.path)
 
 
 def archive_tree(path: Path, kind: str, options: Options) -> Tree:
@@ -80,9 +77,9 @@ def archive_tree(path: Path, kind: str, options: Options) -> Tree:
         pieces = name.replace("\\", "/").split("/")
         parts = tuple(piece for piece in pieces if piece not in ("", ".", ".."))
         wanted = parts and pieces[-1] and not is_clutter(parts[-1], is_file=True)
-        if wanted and not any(map(is_clutter, parts)):
+        if wanted and not any(map(is_clutter, parts[:-1])):
             tree.append((parts, Entry(f"{path}/{'/'.join(parts)}", read)))
-    return tree
+    return sorted(tree, key=itemgetter(0))
 
 
 def _encoding(path: Path, names: list[bytes], options: Options) -> str:

@@ -13,7 +13,7 @@ from srda_producers.sources.kinds import PICTURES, RAW, head_of, kind_of, stem_o
 from srda_producers.sources.layout import class_depth, folder_label
 from srda_producers.sources.options import Options
 from srda_producers.sources.splits import Splits
-from srda_producers.sources.trees import folder_tree, is_clutter, walk
+from srda_producers.sources.trees import is_clutter, walk
 from srda_schemas import BadRecord, SrdaError
 
 # The folder is listed again and again, because network shares send no word of changes.
@@ -41,7 +41,7 @@ def watched_entries(folder: str, options: Options) -> Generator[list[Entry]]:
     if options.split or options.images or options.fps or options.labels_from == "files":
         raise SrdaError("--watch reads class folders of images, and no splits, tables or videos")
     if options.needs_labels and len(_subfolders(folder)) == 1:  # it may only wrap the classes
-        tree = [item for item in folder_tree(Path(folder)) if suffix_of(item[0][-1]) in PICTURES]
+        tree = [item for item in walk(folder) if suffix_of(item[0][-1]) in PICTURES]
         class_depth(folder, tree, archive=False)
     watch = _Watch(folder, options)
     return watch.batches(watch.settled())  # a wrong layout is refused before anything starts
@@ -69,14 +69,14 @@ class _Watch:
         """The files that have not been given, and have stopped changing."""
         before, self._files = self._files, {}
         fresh: Tree = []
-        for parts, path in walk(self._folder):
-            if stamp := _stamp(path):
+        for parts, entry in walk(self._folder):
+            if stamp := _stamp(path := entry.source):
                 file = before.get(path)
                 if not file or file.stamp != stamp:
                     file = _File(stamp, time.monotonic(), SETTLE_SECONDS)
                 self._files[path] = file
                 if not file.done:
-                    fresh.append((parts, file_entry(path)))
+                    fresh.append((parts, entry))
         if self._options.needs_labels:
             self._check_layout([item for item in fresh if suffix_of(item[0][-1]) in PICTURES])
         now = time.monotonic()

@@ -39,7 +39,7 @@ def zip_members(path: Path) -> Iterator[tuple[str | bytes, Callable[[], bytes]]]
 
 
 def _name(info: zipfile.ZipInfo) -> str | bytes:
-    if info.flag_bits & _UTF8_NAME:
+    if info.flag_bits & _UTF8_NAME or (info.filename.isascii() and not info.extra):
         return info.filename
     stored, extra = info.orig_filename.encode("cp437"), info.extra
     # Many programs add the name in UTF-8, after a checksum of the one that it stands for.
