@@ -128,6 +128,10 @@ def test_cells_that_would_be_misread_name_the_cause(tmp_path, caplog):
     fractions, empty, partial, whole = learned(table(tmp_path, header + rows))
     assert "fractions" in fractions and "is empty" in empty and "four plain numbers" in partial
     assert whole == "a.jpg x"
+    unclear, decimal = learned(
+        table(tmp_path, f"{header}a.jpg,x,1.200,0,9,9\na.jpg,x,1.200,.2,9,9")
+    )
+    assert "thousands or decimals" in unclear and decimal == "a.jpg x 1,0,9,9"
     with pytest.raises(SrdaError, match="a corner or in a size"):
         open_source(table(tmp_path, 'path,label,bbox\na.jpg,x,"[1, 2, 3, 4]"'))
 

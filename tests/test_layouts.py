@@ -95,6 +95,23 @@ def test_folders_that_only_hold_the_classes(tree, wrapper):
     assert learned(source) == as_pets(wrapper)
 
 
+def test_folders_that_the_user_calls_classes(tree):
+    source = tree("labels/1.jpg", "photos/2.jpg")
+    with pytest.raises(SrdaError, match="--labels-from folders"):
+        open_source(source)
+    assert learned(source, labels_from="folders") == ["labels/1.jpg labels", "photos/2.jpg photos"]
+
+
+def test_the_subfolders_of_one_class_never_become_classes(tree):
+    with pytest.raises(SrdaError, match="if it is one class add --label"):
+        open_source(tree("cat/1.jpg", "cat/may/2.jpg", "cat/june/3.jpg", "cat/june/4.jpg"))
+
+
+def test_one_class_with_a_table_that_agrees(tree):
+    notes = ("list.csv", "path,label\ncat/1.jpg,cat"), ("metadata.json", "{,}")
+    assert learned(tree("cat/1.jpg", "cat/2.jpg", *notes)) == ["cat/1.jpg cat", "cat/2.jpg cat"]
+
+
 def test_a_wrapper_with_stray_files(tmp_path):
     files = *below("pets"), "pets/preview.jpg", ("pets/load.py", "pass"), ("pets/x.bin", b"\0\1")
     assert learned(zipped(tmp_path / "a.zip", *files)) == [*as_pets("pets"), "it has no label"]

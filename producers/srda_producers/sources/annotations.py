@@ -24,7 +24,7 @@ def path_of(entry: Entry) -> str:
 
 def is_metadata(file: str) -> bool:
     """Hugging Face gives this name to the table that labels a folder."""
-    return stem_of(posixpath.basename(file)) == "metadata"
+    return posixpath.basename(file) in ("metadata.csv", "metadata.jsonl", "metadata.parquet")
 
 
 class Annotations:

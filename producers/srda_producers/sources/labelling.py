@@ -49,7 +49,7 @@ def tree_entries(contents: Contents, splits: Splits, options: Options) -> list[E
 
 
 def _labelled(contents: Contents, tree: Tree, splits: Splits, options: Options) -> list[Entry]:
-    images, doubt = [entry for _, entry in tree], _label_by_folder(contents, tree)
+    images, doubt = [entry for _, entry in tree], _label_by_folder(contents, tree, options)
     annotations = Annotations(contents, images, splits, options)
     for file, error in annotations.errors.items():
         if isinstance(error, NotLabels) and not isinstance(error, Unreadable):
@@ -76,7 +76,7 @@ def _labelled(contents: Contents, tree: Tree, splits: Splits, options: Options) 
 def _with_boxes(contents: Contents, tree: Tree, splits: Splits, options: Options) -> list[Entry]:
     """Images to classify: the boxes that would be learned, and the other images whole."""
     images, boxes = [entry for _, entry in tree], defaultdict(list)
-    _label_by_folder(contents, tree)
+    _label_by_folder(contents, tree, options)
     with suppress(SrdaError):  # these images need no labels, so a bad label file stops nothing
         annotations = Annotations(contents, images, splits, options)
         if not images:
@@ -89,10 +89,11 @@ def _with_boxes(contents: Contents, tree: Tree, splits: Splits, options: Options
     return [entry for image in images for entry in boxes.get(path_of(image), [image])]
 
 
-def _label_by_folder(contents: Contents, tree: Tree) -> NoClasses | None:
+def _label_by_folder(contents: Contents, tree: Tree, options: Options) -> NoClasses | None:
     """Gives the reason, if the folders are no classes."""
     try:
-        depth = class_depth(contents.root, tree, archive=contents.archive)
+        trusted = options.labels_from == "folders"
+        depth = class_depth(contents.root, tree, archive=contents.archive, trusted=trusted)
     except NoClasses as doubt:
         return doubt
     for parts, entry in tree:
@@ -105,7 +106,11 @@ def _files_win(root: str, images: list[Entry], annotations: Annotations, options
     if not annotations.by_file:
         return False
     folders = {path_of(image): image.label.casefold() for image in images if image.label}
-    if len(set(folders.values())) < 2 or options.labels_from or options.label_column:
+    classes = set(folders.values())
+    said = {entry.label.casefold() for entry in annotations.entries if entry.label}
+    # A lone folder is a class only if the files call it one.
+    has_classes = len(classes) > 1 or (classes and said == classes)
+    if not has_classes or options.labels_from or options.label_column:
         return True
     # Each image's folder and label, by table. VOC's files count as one.
     pairs: dict[str, list[tuple[str, str]]] = defaultdict(list)

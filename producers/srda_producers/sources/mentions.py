@@ -1,5 +1,6 @@
 """What a label file says about one image, before its file has been found."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -58,6 +59,11 @@ class Mention:
                 left, top, right, bottom = numbers = [*map(number_of, cells)]
             except (TypeError, ValueError):
                 raise BadRecord(f"its box, {text_of(cells)}, is not four plain numbers") from None
+            if _may_be_thousands(cells):
+                raise BadRecord(
+                    f"in its box, {text_of(cells)}, a point may mark thousands or decimals; "
+                    "write whole pixels"
+                )
             if max(numbers) <= 1 and any(0 < each < 1 for each in numbers):
                 raise BadRecord("its box is in fractions of the image; give it in pixels")
             self.box = Box.of([left, top, left + right, top + bottom] if has_size else numbers)
@@ -68,3 +74,9 @@ class Mention:
             yield
         except BadRecord as error:
             self.problem = self.problem or str(error)
+
+
+def _may_be_thousands(cells: Sequence[Any]) -> bool:
+    """Whether every cell with a point is like 1.200, as a German spreadsheet shows 1200."""
+    pointed = [cell for cell in cells if isinstance(cell, str) and "." in cell]
+    return bool(pointed) and all(re.fullmatch(r"[1-9]\.\d{3}", cell) for cell in pointed)

@@ -42,7 +42,7 @@ def watched_entries(folder: str, options: Options) -> Generator[list[Entry]]:
         raise SrdaError("--watch reads class folders of images, and no splits, tables or videos")
     if options.needs_labels and len(_subfolders(folder)) == 1:  # it may only wrap the classes
         tree = [item for item in walk(folder) if suffix_of(item[0][-1]) in PICTURES]
-        class_depth(folder, tree, archive=False)
+        class_depth(folder, tree, archive=False, trusted=options.labels_from == "folders")
     watch = _Watch(folder, options)
     return watch.batches(watch.settled())  # a wrong layout is refused before anything starts
 
@@ -89,7 +89,8 @@ class _Watch:
             self._folders |= folders
             Splits(self._options).of_tree(self._folder, self._outline(self._folders), {})
             tops = self._outline(folder[:1] for folder in self._folders)
-            class_depth(self._folder, tops, archive=False)
+            trusted = self._options.labels_from == "folders"
+            class_depth(self._folder, tops, archive=False, trusted=trusted)
 
     def _outline(self, folders: Iterable[tuple[str, ...]]) -> Tree:
         """A tree with one made-up file in each of these folders."""
