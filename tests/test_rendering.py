@@ -224,7 +224,7 @@ def test_arrays_tensors_and_open_files_are_the_image_that_they_hold(tmp_path):
     arrays = [array, array / 255, array * 1.0, array.astype(int), array[..., ::-1][..., ::-1]]
     tensors = [tensor, tensor[None], (tensor / 255).requires_grad_()]
     with path.open("rb") as file:
-        for each in (*arrays, *tensors, file, written, bytearray(wanted)):
+        for each in (*arrays, *tensors, file, written, bytearray(wanted), np.str_(path)):
             assert file_bytes(each) == wanted
     grey = np.asarray(eight(0.1 * GREY))
     assert file_bytes(grey[None] / 255) == file_bytes(grey) == file_bytes(Image.fromarray(grey))
@@ -242,6 +242,7 @@ def test_arrays_tensors_and_open_files_are_the_image_that_they_hold(tmp_path):
         (np.array([["a.jpg"]]), "not of pixel values"),
         ((COLOUR - 0.45) / 0.22, "normalised"),
         (io.StringIO("x"), "'rb'"),
+        (None, "not NoneType"),
     ],
 )
 def test_what_is_not_one_picture_says_why(given, reason):

@@ -56,7 +56,7 @@ def file_bytes(image: ImageLike) -> bytes:
             turned = upright(image)
             # A plain copy, so that a TIFF's own tags and compression are not written again.
             return encoded(image.copy() if turned is image else turned, kind)
-    if hasattr(image, "__array__"):
+    if hasattr(image, "__array__") and not isinstance(image, str):  # NumPy's strings have one too
         return array_file(image)
     try:
         if isinstance(image, str | os.PathLike):
@@ -65,7 +65,7 @@ def file_bytes(image: ImageLike) -> bytes:
             return _read_open_file(image)
     except OSError as error:
         raise BadRecord(f"it cannot be read: {error.strerror or error}") from error
-    raise TypeError(
+    raise BadRecord(
         "an image is a path, a file's bytes, an open file, a PIL image, an array or a tensor, "
         f"not {type(image).__name__}"
     )
