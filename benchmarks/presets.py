@@ -77,14 +77,27 @@ def fidelity(
 
     heading("Way", "Top-1 %", "Same answer %", "Changed on the probes %")
     report(embedder.engine.name, usual)
-    kept = [ImageRequest(image=embedder.picture(each)) for each in _requests(train)]
-    again = _fitted(Data(embedder(kept)[0], learned.y))
-    size = np.mean([len(each.image or b"") for each in kept]) / 1000
-    report(f"Learned from kept pictures of {size:.0f} KB", again.predict(queries))
+    again, sizes = _from_kept_pictures(embedder, train)
+    report(f"Learned from kept pictures of {sizes.mean() / 1000:.0f} KB", again.predict(queries))
     engines = OnnxEngine(onnx_bytes(spec), 1), TorchEngine(pinned_module(spec), "cpu", "bfloat16")
     for engine in engines:
         changed = changed_answers(through(engine)(probes), embedder.embed_pixels(probes))
         report(engine.name, model.predict(through(engine)(pixels)), changed)
+
+
+def kept_pictures_loss(train: str, test: str) -> float:
+    """The points of top-1 that the default backbone loses by learning from kept pictures."""
+    learned, held = (embedded(source, DEFAULT_BACKBONE) for source in (train, test))
+    again, _ = _from_kept_pictures(Embedder(resolve(DEFAULT_BACKBONE)), train)
+    return 100 * float(_fitted(learned).score(*held) - again.score(*held))
+
+
+def _from_kept_pictures(embedder: Embedder, train: str) -> tuple[SRDA, np.ndarray]:
+    """The classifier that a rebuild would give, and each kept picture's bytes."""
+    kept = [embedder.picture(each) for each in _requests(train)]
+    vectors = embedder([ImageRequest(image=each) for each in kept])[0]
+    labels = embedded(train, embedder.spec.name).y
+    return _fitted(Data(vectors, labels)), np.array(list(map(len, kept)))
 
 
 def _fitted(data: Data) -> SRDA:

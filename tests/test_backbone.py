@@ -15,7 +15,7 @@ from torchvision import transforms
 from srda.backbone.embedder import Embedder
 from srda.backbone.engine import pinned_module
 from srda.backbone.names import matching, resolve
-from srda.backbone.network import _download
+from srda.backbone.network import download
 from srda.backbone.probes import MIN_COSINE, probe_pixels, worst_cosine
 from srda.backbone.spec import DEFAULT_BACKBONE, PAPER_BACKBONE, BackboneSpec
 from srda.backbone.weights import BackboneFiles, split_name
@@ -28,7 +28,8 @@ KINDS = ["stripes", "dots", "checks", "rings"]
 
 @pytest.mark.parametrize("name", [PAPER_BACKBONE, DEFAULT_BACKBONE])
 def test_the_fast_path_agrees_with_the_stock_loop(name):
-    stock = timm.create_model(split_name(name).preset.timm_name, pretrained=True).eval()
+    timm_name = split_name(name).preset.timm_name
+    stock = timm.create_model(timm_name, checkpoint_path=download(f"timm/{timm_name}")).eval()
     network = resolve(name).network
     prepare = transforms.Compose(
         [
@@ -150,7 +151,7 @@ def test_weights_download_from_a_mirror_that_asks_for_endless_timeouts(tmp_path,
         monkeypatch.setattr(constants, "HF_HUB_ETAG_TIMEOUT", 1_500_000_000)
         monkeypatch.setattr(constants, "HF_HUB_DOWNLOAD_TIMEOUT", 1_500_000_000)
         try:
-            assert _download("timm/some-network").read_bytes() == b"weights"
+            assert download("timm/some-network").read_bytes() == b"weights"
         finally:
             server.shutdown()
 

@@ -6,10 +6,9 @@ from pathlib import Path
 
 from tests.support import SRDA
 
-from benchmarks.models import model_of, rows_in, synthetic
+from benchmarks.speed.stream import large_model
 from benchmarks.speed.timing import seconds
 from benchmarks.table import heading, line
-from srda.backbone.spec import DEFAULT_BACKBONE
 
 BARE = """
 import sys, torch, torchvision
@@ -49,7 +48,5 @@ def commands(photos: list[bytes], scratch: Path) -> None:
     bare = took(sys.executable, "-c", BARE, file)
     line("`predict`, one image, 10 classes", took(*SRDA, "predict", file, *model), bare)
     for classes in (100, 1000, 10_000):
-        data = synthetic(rows_in(classes), classes)
-        model_of(place := scratch / str(classes), data, DEFAULT_BACKBONE)
-        one = took(*SRDA, "predict", file, "--model", place)
+        one = took(*SRDA, "predict", file, "--model", large_model(scratch, classes))
         line(f"`predict`, one image, {classes:,} classes", one, bare)

@@ -59,9 +59,9 @@ def _stages_rate(url: str, scratch: Path) -> float:
     apart = 0.0
 
     def timed(work: Callable[..., Any]) -> Callable[..., Any]:
-        def run(*arguments: Any) -> Any:
+        def run(*arguments: Any, **options: Any) -> Any:
             nonlocal apart
-            start, result = time.perf_counter(), work(*arguments)
+            start, result = time.perf_counter(), work(*arguments, **options)
             apart += time.perf_counter() - start
             return result
 

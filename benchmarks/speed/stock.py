@@ -12,6 +12,7 @@ from PIL import Image
 from torchvision import transforms
 
 from benchmarks.speed.timing import seconds
+from srda.backbone.network import download
 from srda.backbone.spec import PAPER_BACKBONE
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -52,6 +53,7 @@ def prepare(data: bytes) -> torch.Tensor:
 
 def network(name: str = PAPER_BACKBONE) -> Any:
     options = {"img_size": 224} if "dinov2" in name else {}
+    options |= {"pretrained_cfg_overlay": {"file": str(download(f"timm/{name}"))}}
     return timm.create_model(name, pretrained=True, num_classes=0, **options).eval().to(DEVICE)
 
 

@@ -20,7 +20,8 @@ from benchmarks.speed.backbone import bare_rate, sizes
 from benchmarks.speed.timing import learn_command, seconds
 from benchmarks.table import heading, line
 from srda import Classifier
-from srda.backbone.spec import DEFAULT_BACKBONE, PAPER_BACKBONE
+from srda.backbone.names import resolve
+from srda.backbone.spec import DEFAULT_BACKBONE
 from srda.local.broker import Broker
 from srda.store.store import Store
 from srda_producers import Sender
@@ -48,15 +49,16 @@ def runners() -> Iterator[dict[str, list[str]]]:
         yield {"DirectRunner": [], "Prism": ["--runner", "portable", "--job-endpoint", endpoint]}
 
 
-def _large_model(scratch: Path, classes: int = 1000) -> Path:
-    data = synthetic(rows_in(classes), classes)
+def large_model(scratch: Path, classes: int = 1000) -> Path:
+    """Synthetic embeddings, passed off as the default backbone's."""
+    data = synthetic(rows_in(classes), classes, resolve(DEFAULT_BACKBONE).width)
     model_of(model := scratch / f"large-{classes}", data, DEFAULT_BACKBONE)
     return model
 
 
 def by_classes(photos: list[bytes], scratch: Path) -> None:
     """Three rounds in turn, each sending fresh ids into the same models."""
-    models = {size: _large_model(scratch, size) for size in (10, 100, 1000, 10_000)}
+    models = {size: large_model(scratch, size) for size in (10, 100, 1000, 10_000)}
     rates: dict[int, list[float]] = {size: [] for size in models}
     with Broker(scratch / "kafka") as broker:
         for _, (size, model) in product(range(3), models.items()):
@@ -83,17 +85,11 @@ def throughput(photos: list[bytes], scratch: Path) -> None:
         line("Stock loop", stock.loop_rate(photos * 2))
         line("Beam's RunInference, no learning", stock.run_inference_rate(photos * 2))
         line("Decode and backbone alone", bare_rate(photos * 3))
-        line("The same, making the kept pictures", bare_rate(photos * 3, pictures=True))
         for name in flags:
             line(
                 f"Kafka to snapshot, {name}",
                 learn_command(ten, scratch / name, *flags[name]).steady(),
             )
-        run = learn_command(ten, scratch / "plain", "--no-pictures")
-        line("Kafka to snapshot, DirectRunner, no pictures", run.steady())
-        send(fewer := broker.url("fewer"), photos, 2000)
-        run = learn_command(fewer, scratch / "resnet", "--backbone", PAPER_BACKBONE)
-        line("Kafka to snapshot, DirectRunner, ResNet-18", run.steady())
         with Sender(asks := broker.url("asks")) as sender:
             for data in photos * 10:
                 sender.ask(data)
@@ -124,7 +120,7 @@ def latency(photos: list[bytes], scratch: Path) -> None:
                 waits = [teach(f"new {at}", 20) for at in range(20)]
             line(f"A new class of 20, {name}", *np.percentile(waits, [50, 95]).tolist())
         url, done = broker.url("large"), threading.Event()
-        with live(url, _large_model(scratch), photos, []) as teach:
+        with live(url, large_model(scratch), photos, []) as teach:
 
             def trickle() -> None:
                 with Sender(url) as sender:
@@ -168,13 +164,14 @@ def live(url: str, model: Path, photos: list[bytes], flags: list[str]) -> Iterat
 
 def scale_out(photos: list[bytes], scratch: Path) -> None:
     heading("One-thread `srda embed` processes", "Images/s")
+    named = "--backbone", DEFAULT_BACKBONE
     with Broker(scratch / "kafka") as broker:
         send(images := broker.url("images"), photos, 4000)
         for processes in (1, 2):
             out = broker.url(f"out{processes}")
             with ExitStack() as stack:
                 for _ in range(processes):
-                    command = [*SRDA, "embed", images, out, "--threads", 1]
+                    command = [*SRDA, "embed", images, out, "--threads", 1, *named]
                     stack.enter_context(running(*command, stdout=subprocess.DEVNULL))
                 line(processes, _topic_rate(out, 2000 * processes))
 

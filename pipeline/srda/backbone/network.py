@@ -43,7 +43,7 @@ def load_network(
             f"{timm_name} is not a pretrained timm model; give a preset ({', '.join(PRESETS)}), "
             "a timm name such as resnet50.tv_in1k, or NAME@WEIGHTS.safetensors"
         )
-    weights = weights or read_weights(parts.file or _download(config.hf_hub_id))
+    weights = weights or read_weights(parts.file or download(config.hf_hub_id))
     module, width, network = _build(parts.preset, weights, str(parts.file or name))
     spec = BackboneSpec(name=name, width=width, network=network)
     if INT8 not in parts.suffixes:
@@ -89,9 +89,11 @@ def _build(preset: Preset, weights: bytes, source: str) -> tuple[Features, int, 
     return module, output.shape[1], network
 
 
-def _download(repository: str) -> Path:
-    # Fetched here, since timm would fall back to a pickle. The cached copy comes first, so that a
-    # change on the hub cannot disturb a model.
+def download(repository: str) -> Path:
+    """The weights' file. It is fetched here, since timm would fall back to a pickle.
+
+    The cached copy comes first, so that a change on the hub cannot disturb a model.
+    """
     file = "model.safetensors"
     with suppress(OSError):
         return Path(huggingface_hub.hf_hub_download(repository, file, local_files_only=True))
