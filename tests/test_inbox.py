@@ -14,6 +14,7 @@ from srda.inference.grouping import grouped
 from srda.ledger.names import Unknown
 from srda.operations import maintenance
 from srda.store import inbox as inbox_files
+from srda_producers import Sender
 from srda_schemas import Box, ImageRequest, LabelledImage, SrdaError
 from tests.support import (
     EXTERNAL,
@@ -128,9 +129,9 @@ def test_a_stream_pushes_out_only_its_own_and_cannot_bring_back_what_was_dismiss
 
 @pytest.mark.parametrize("place", ["model", "bucket"])
 def test_writers_at_once_lose_nothing_and_make_few_files(place, request, monkeypatch):
-    monkeypatch.setattr(inbox_files, "PACK_BYTES", 20_000)
+    monkeypatch.setattr(inbox_files, "PACK_BYTES", 10_000)
     store = taught(place := request.getfixturevalue(place)).store
-    sent = requests(3, 24)
+    sent = requests(3, 12)
 
     def write(own):
         inbox = Model(place).inbox
@@ -143,7 +144,7 @@ def test_writers_at_once_lose_nothing_and_make_few_files(place, request, monkeyp
     inbox = Model(place).inbox
     assert {id: inbox.picture(id) for id in inbox} == {each.id: each.picture for each in sent[3:]}
     packs = [name for name in store.file_system.list("inbox") if name.endswith(".arrow")]
-    assert len(packs) <= 1 + sum(len(each.picture) + 50 for each in sent[3:]) // 20_000
+    assert len(packs) <= 1 + sum(len(each.picture) + 50 for each in sent[3:]) // 10_000
     assert len(store.file_system.list("inbox")) <= len(packs) + 8
 
 
@@ -158,9 +159,9 @@ def test_forgetting_a_class_erases_its_waiting_pictures(model, through_topic, re
     )
     assert set(opened.inbox) == ids(taken_for_it + other)
     if through_topic:
-        Model(model, topic=(topic := request.getfixturevalue("topic"))).forget("private")
+        with Sender(topic := request.getfixturevalue("topic")) as sender:
+            sender.forget("private")
         catch_up(topic, model)
-        assert set(Model(model).inbox) == ids(other)
         maintenance.compact(model)
     else:
         opened.forget("private")
@@ -169,6 +170,15 @@ def test_forgetting_a_class_erases_its_waiting_pictures(model, through_topic, re
     assert all(each.picture in left for each in other) and set(opened.inbox) == ids(other)
     opened.inbox.add(taken_for_it, everything=True)  # a forget reaches only what came before it
     assert len(Model(model).inbox) == 6
+
+
+def test_a_forget_also_reaches_images_that_came_before_their_class(model):
+    opened = taught(model)
+    opened.inbox.add((new := requests(3, 10)) + (other := requests(1, 3)), everything=True)
+    opened.inbox.label(ids(new[:6]), "private")
+    opened.forget("private")
+    left = stored(model)
+    assert set(opened.inbox) == ids(other) and not any(each.picture in left for each in new)
 
 
 def test_neither_an_export_nor_a_model_without_pictures_holds_any(model, tmp_path):

@@ -125,8 +125,9 @@ def test_a_number_is_an_id_wherever_one_is_taken(fresh):
     assert fresh.classes == {"2": 2}
 
 
-def test_evaluate_tune_and_review_leave_the_model_following(cli, model, tmp_path):
+def test_evaluate_tune_and_review_leave_the_model_following(taught, cli, model, tmp_path):
     opened = Model(model, inbox=True)
+    opened.embedder.engine = taught.embedder.engine
     images = [drawing(kind, seed) for kind in KINDS for seed in range(12)]
     opened.learn_many(images, np.repeat(KINDS, 12), groups=range(36))
     scores = opened.evaluate([*PICTURES, drawing("checks")], [*KINDS, "checks"])

@@ -142,8 +142,10 @@ class Model(Classifier):
 
     def forget(self, label: Label, *, revision: str | None = None) -> Receipt:
         """Remove a class and erase its images. With a `revision`, only if it still has that one."""
-        receipt = self.editor.edit("forget", label_from(label), revision=revision)
-        self.inbox_queue.tidy()
+        alike = self.inbox.answered_with(name := label_from(label))  # while the class is there
+        receipt = self.editor.edit("forget", name, revision=revision)
+        self.inbox_queue.flush()
+        self.inbox_queue.remove(alike)
         return receipt
 
     def rename(

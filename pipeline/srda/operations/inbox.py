@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -15,7 +16,7 @@ from srda.inference.classifier import Classifier, batches
 from srda.inference.grouping import grouped
 from srda.inference.inbox_queue import item_of, needs_a_label
 from srda.inference.inputs import Progress, entries_of, id_from, label_from, reporting
-from srda.ledger.names import Unknown
+from srda.ledger.names import Unknown, class_of
 from srda.ledger.receipts import Receipt
 from srda.operations.editor import Editor
 from srda.stats.rows import Array
@@ -31,6 +32,7 @@ from srda_schemas import (
     ImageRequest,
     LabelledImage,
     Prediction,
+    SrdaError,
     content_id,
     now,
 )
@@ -130,8 +132,7 @@ class Inbox:
         items = sorted(self._queue.items().values(), key=lambda item: item.id)
         if not items:
             return []
-        vectors = np.array([np.frombuffer(item.vector, HALF) for item in items], np.float32)
-        images, needs = list(map(_waiting, items)), np.ones(len(items))
+        vectors, images, needs = _vectors(items), list(map(_waiting, items)), np.ones(len(items))
         try:
             ready, verdicts = self._classifier.verdicts(vectors)
         except Untaught:
@@ -148,6 +149,16 @@ class Inbox:
             _group([images[at] for at in rows], needs[rows]) for rows in grouped(centred, whitened)
         ]
         return sorted(found, key=lambda group: (-group.value, group.id))
+
+    def answered_with(self, label: str) -> list[str]:
+        """The ids of those whose answer is now that class; none if the model cannot answer."""
+        with suppress(SrdaError):
+            if items := list(self._queue.items().values()):
+                ready, verdicts = self._classifier.verdicts(_vectors(items))
+                k = ready.head.labels.index(class_of(ready.manifest, label))
+                best = verdicts.probabilities.argmax(axis=1)
+                return [items[at].id for at in np.flatnonzero(best == k)]
+        return []
 
     def picture(self, id: str) -> bytes:
         (item,) = self._items(id)
@@ -276,6 +287,10 @@ def _checked(request: ImageRequest | DeadLetter) -> ImageRequest | DeadLetter:
 
 def _rejected(letter: DeadLetter) -> Added:
     return Added(letter.id, letter.source, "rejected", letter.reason)
+
+
+def _vectors(items: list[Item]) -> Array:
+    return np.array([np.frombuffer(item.vector, HALF) for item in items], np.float32)
 
 
 def _waiting(item: Item) -> Waiting:
