@@ -43,7 +43,10 @@ def drift(train: str, test: str, plot: Path = Path("drift.png")) -> None:
         (f"Half-life of {HALF_LIFE_STEPS} steps", HALF_LIFE_STEPS),
     ):
         with tempfile.TemporaryDirectory() as folder:
-            model, curve = Model(folder, backbone=external(learned.X.shape[1]), half_life=half_life), []
+            model, curve = (
+                Model(folder, backbone=external(learned.X.shape[1]), half_life=half_life),
+                [],
+            )
             for step in range(STEPS):
                 shown, asked = (_looks(data, step >= STEPS // 2) for data in (learned, held))
                 if step % (STEPS // 2) == 0:

@@ -79,7 +79,9 @@ def held_rows(snapshot: Snapshot, label: str | None = None) -> Iterator[pa.Table
 
 def learned(snapshot: Snapshot, label: str | None = None) -> pa.Table:
     """All of `held_rows`, in the order in which they were learned."""
-    parts = [table.select([*_SHOWN, "key", "time", "vector"]) for table in held_rows(snapshot, label)]
+    parts = [
+        table.select([*_SHOWN, "key", "time", "vector"]) for table in held_rows(snapshot, label)
+    ]
     if not parts:
         raise snapshot.store.untaught()
     return pa.concat_tables(reversed(parts))

@@ -18,7 +18,7 @@ from srda.stats.classes import Classes
 from srda.stats.rows import Array
 
 SAMPLE = 1000  # rows, over all classes
-ENOUGH = 400  # after which no further fold is scored
+ENOUGH = 700  # after which no further fold is scored
 TOO_FEW = 20  # held-out rows, below which stand-ins join them
 MANY_CLASSES = 10  # from here on, classes of one image tell more than the backbone's preset
 _IMAGINED = 40
@@ -50,10 +50,13 @@ class Calibration(NamedTuple):
         """
         if len(self.known) < 3:
             return rule
-        shares = [np.clip(rule.reject, 0.02, 0.2), 0.5]
-        (low, middle), (own_low, _) = (
-            np.quantile(each, shares, method="weibull") for each in (familiarity, self.known)
-        )
+        share = np.clip(rule.reject, 0.02, 0.2)
+        error = (share * (1 - share) / len(familiarity)) ** 0.5
+        shares = [max(share - error, 0), share + error, 0.5]
+        *bounds, middle = np.quantile(familiarity, shares, method="weibull")
+        # A few images place a quantile only roughly, so it moves no further than they show.
+        own_low = np.quantile(self.known, share, method="weibull")
+        low = np.clip(own_low, *bounds)
         stretch = (middle - low + 1e-6) / (self.median - own_low + 1e-6)
         return replace(rule, known_shift=float(middle - self.median), known_stretch=float(stretch))
 

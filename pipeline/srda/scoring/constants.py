@@ -38,7 +38,7 @@ class Constants:
     # Look-alikes are within a multiple of the squared distance between neighbours by chance:
     # `plain_cut` where images were taken one by one, and `burst_cut` where in bursts.
     plain_cut: float = 0.35
-    burst_cut: float = 1.25
+    burst_cut: float = 1.3
 
 
 FITTED = Constants()

@@ -16,6 +16,7 @@ from srda.stats.rows import Array, Rows
 FOLDS = 5
 _MOST_SAMPLED = 50_000  # rows that `sampled` reads, over all classes
 _LEAST_CLASSES = 20
+_PRIME = 65_521
 
 
 class Trial(NamedTuple):
@@ -98,11 +99,14 @@ def _folds(rows: Rows, groups: Array, wanted: Array, size: int, all_named: Array
 
     The first folds are filled first, since each one that is used costs a whole model.
     """
-    needed = np.array(list(dict.fromkeys(groups[wanted].tolist())), dtype=np.intp)
+    keys = rows.keys()
+    needed, firsts = np.unique(groups[wanted], return_index=True)
+    # Rows come in the order of their keys' high bits, in which large groups would come first.
+    needed = needed[np.argsort(keys[wanted][firsts] % _PRIME, kind="stable")]
     counts = np.bincount(groups)
     middles = counts[needed].cumsum() - counts[needed] / 2
     # Tiny classes take turns, or one fold would leave hardly any covariance.
-    turn = int(rows[:1].keys()[0] % FOLDS) if size < FOLDS else 0
+    turn = int(keys[0] % FOLDS) if size < FOLDS else 0
     by_group = np.full(len(counts), -1)
     by_group[needed] = ((FOLDS * middles / size).astype(int) + turn) % FOLDS
     # A group that a user named leaves all classes at once.
