@@ -53,6 +53,9 @@ class Problem:
     def uncalibrated_loss(self, constants: Constants) -> float:
         return self.log_loss(constants, usual_temperature(self.classes, constants))
 
+    def calibrated_loss(self, constants: Constants) -> float:
+        return self.log_loss(constants, calibrate(self.classes, Rule(), constants).temperature)
+
     def unknown_error(self, constants: Constants) -> float:
         """How far the share of known images that are called unknown is from 5 %."""
         familiarity = self.scores(constants).familiarity[self.known]
@@ -68,11 +71,13 @@ def fit(cifar: Cifar, shop: Grocery, only: Only = "") -> None:
     found = list(cases(cifar, shop, only))
     closed = [Problem(*pair) for case in found for pair in _closed_sets(case)]
     opened = [Problem(_trimmed(case.rest, 0.8), case.validation) for case in found]
+    tiny = [Problem(case.rest.first(2), case.validation) for case in found if whole(case)]
     scoring = "allowance linear linear_decay own examples half_examples crowding examples_allowance flatten"
     constants = FITTED
     for names, problems, error in [
         (scoring + " ridge ridge_when_few half_trust", closed, Problem.log_loss),
         ("temperature temperature_when_few", closed, Problem.uncalibrated_loss),
+        ("shrinking", tiny, Problem.calibrated_loss),
         ("familiar_examples", opened, Problem.novelty_error),
         ("plain_cut burst_cut", opened, Problem.unknown_error),
     ]:
@@ -104,11 +109,16 @@ def descend(
     return constants
 
 
+def whole(case: Case) -> bool:
+    """Whether it has many classes, with all their images."""
+    return case.name.endswith(("Grocery", "CIFAR-100"))
+
+
 def _closed_sets(case: Case) -> Iterator[tuple[Data, Data]]:
     """The case itself, with one image a class, and with a few small classes among full ones."""
     train = _trimmed(case.rest)
     yield train, case.validation
-    if case.name.endswith(("Grocery", "CIFAR-100")):
+    if whole(case):
         yield train.first(1), case.validation
         yield from (train.few_new(size, size, case.validation) for size in (1, 3))
 

@@ -146,10 +146,11 @@ def test_the_default_is_free_of_scale(scale):
 
 def test_on_real_digits_it_is_accurate_calibrated_and_knows_strangers():
     X, y = load_digits(return_X_y=True)
-    train, known = np.arange(len(y)) % 2 == 0, y < 8
+    # The digits come writer by writer, so the test's writers are new ones.
+    train, known = np.arange(len(y)) < 1100, y < 8
     model = SRDA(reject=0.1).fit(X[train & known], y[train & known])
     accuracy = model.score(X[~train & known], y[~train & known])
-    assert accuracy > 0.97
+    assert accuracy > 0.96
     assert abs(model.predict_proba(X[~train & known]).max(axis=1).mean() - accuracy) < 0.02
     assert 0.04 < model.is_unknown(X[~train & known]).mean() < 0.16
     assert model.is_unknown(X[~known]).mean() > 0.7

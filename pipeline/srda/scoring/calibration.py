@@ -11,7 +11,7 @@ from scipy.special import logsumexp, ndtri, stdtr
 
 from srda.scoring.constants import FITTED, Constants
 from srda.scoring.discriminant import DEGREES_OF_FREEDOM
-from srda.scoring.holdout import FOLDS, sampled, scores_of
+from srda.scoring.holdout import FOLDS, Trial, sampled, scores_of
 from srda.scoring.rule import Rule
 from srda.scoring.shapes import signs
 from srda.stats.classes import Classes
@@ -73,7 +73,7 @@ def calibrate(classes: Classes, rule: Rule, constants: Constants = FITTED) -> Ca
             found = trial.scores(rule, constants)
         except np.linalg.LinAlgError:  # the paper's rule, left with too few rows
             continue
-        scores.append(found.classes)
+        scores.append(found.classes / _harder(trial, constants)[:, None])
         truths.append(trial.truth)
         known.append(found.familiarity)
         if sum(map(len, truths)) >= ENOUGH:
@@ -87,6 +87,16 @@ def calibrate(classes: Classes, rule: Rule, constants: Constants = FITTED) -> Ca
         if sum(map(len, known)) < TOO_FEW:
             known.append(_stand_ins(classes, rule))
     return Calibration(temperature, np.sort(np.concatenate(known)))
+
+
+def _harder(trial: Trial, constants: Constants) -> Array:
+    """How much higher a temperature each row (n,) needs only because its class has shrunk."""
+    assert trial.classes.whole
+    shrunk, whole = (
+        1 + constants.shrinking / np.array([each.centres[k].effective for k in trial.truth]) ** 2
+        for each in (trial.classes, trial.classes.whole)
+    )
+    return shrunk / whole
 
 
 def usual_temperature(classes: Classes, constants: Constants) -> float:

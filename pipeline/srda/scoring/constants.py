@@ -33,6 +33,8 @@ class Constants:
     # With little to hold out, the temperature is temperature × d × (1 + temperature_when_few / m).
     temperature: float = 0.036
     temperature_when_few: float = 3.0
+    # A class of two or three is much worse with a row held out, as 1 + shrinking / n².
+    shrinking: float = 1.0
     # The share of the nearest examples in familiarity. The rest is the distance to the mean.
     familiar_examples: float = 0.7
     # Look-alikes are within a multiple of the squared distance between neighbours by chance:
