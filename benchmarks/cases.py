@@ -25,14 +25,15 @@ class Backbone(NamedTuple):
 
 BACKBONES = {
     "MobileNetV3": Backbone(DEFAULT_BACKBONE, (None, None), (2000, 500)),
-    "ResNet-18": Backbone(PAPER_BACKBONE, (100, 30), (1000, 300)),
-    "DINOv2-small": Backbone("accurate", (30, 10), (200, 100)),
+    "ResNet-18": Backbone(PAPER_BACKBONE, (60, 20), (600, 200)),
+    "DINOv2-small": Backbone("accurate", (20, 10), (150, 50)),
 }
 REGIMES: dict[str, Callable[[Data], Data]] = {
     "": lambda data: data,
     ", long tail": Data.long_tail,
     ", 5 a class": lambda data: data.first(5),
 }
+VALIDATION = 2000  # images, at most
 
 
 class Case(NamedTuple):
@@ -67,4 +68,5 @@ def _splits(name: str, backbone: Backbone, cifar: Path, shop: Path) -> tuple[Dat
         if name == "Fashion-MNIST":
             sources, sizes = ["fashion-train", "fashion-test"], backbone.fashion
         train, test = (embedded(a, backbone.name, b) for a, b in zip(sources, sizes, strict=True))
-    return train, test, *train.split(0.1)
+    rest, validation = train.split(0.1)
+    return train, test, rest, validation.first(VALIDATION // (train.y.max() + 1))

@@ -79,6 +79,7 @@ def fit(cifar: Cifar, shop: Grocery, only: Only = "") -> None:
         ("temperature temperature_when_few", closed, Problem.uncalibrated_loss),
         ("shrinking", tiny, Problem.calibrated_loss),
         ("familiar_examples", opened, Problem.novelty_error),
+        ("familiar_allowance", tiny, Problem.unknown_error),
         ("plain_cut burst_cut", opened, Problem.unknown_error),
     ]:
         constants = descend(constants, names.split(), problems, error)

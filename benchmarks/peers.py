@@ -131,21 +131,14 @@ class RanPac(Head):
         super().__init__(*arguments)
         seeded = torch.Generator().manual_seed(0)
         self._projection = torch.randn(self.width, self.FEATURES, generator=seeded)
-        self._gram = torch.zeros(self.FEATURES, self.FEATURES)
-        self._sums = torch.zeros(self.classes, self.FEATURES)
         self._centre: torch.Tensor | None = None
+        self._gram: torch.Tensor | None = None
 
     def learn(self, data: Data) -> None:
-        X, y = map(torch.from_numpy, data)
-        self.y = torch.cat([self.y, y])
+        super().learn(data)
+        self._gram = None
         if self._centre is None:  # embeddings fill a narrow cone, in which a ReLU is nearly linear
-            self._centre = X.mean(0)
-        for block, labels in zip(X.split(5000), y.split(5000), strict=True):
-            features = self._features(block)
-            self._sums.index_add_(0, labels, features)
-            for at in range(0, self.FEATURES, 1000):  # Cholesky reads only the lower triangle
-                rows = slice(at, at + 1000)
-                self._gram[rows, : at + 1000] += features[:, rows].T @ features[:, : at + 1000]
+            self._centre = self.X.mean(0)
 
     def numbers(self) -> int:
         return self.FEATURES * (self.FEATURES // 2 + self.classes + self.width)
@@ -154,9 +147,19 @@ class RanPac(Head):
         return ((X - self._centre) @ self._projection).relu_()
 
     def _scores(self, X: torch.Tensor, ridge: float) -> torch.Tensor:
+        """With fewer images than features, the dual form gives the same weights far sooner."""
+        learned, targets = self._features(self.X), functional.one_hot(self.y, self.classes).float()
+        rows = learned if (dual := len(learned) < self.FEATURES) else learned.T
+        if self._gram is None:
+            self._gram = torch.zeros(len(rows), len(rows))
+            for at in range(0, len(rows), 1000):  # Cholesky reads only the lower triangle
+                self._gram[at : at + 1000, : at + 1000] = rows[at : at + 1000] @ rows[: at + 1000].T
         gram = self._gram.clone()
-        gram.diagonal().add_(ridge * gram.diagonal().mean())
-        return self._features(X) @ torch.cholesky_solve(self._sums.T, torch.linalg.cholesky(gram))
+        gram.diagonal().add_(ridge * gram.trace() / self.FEATURES)
+        solved = torch.cholesky_solve(
+            targets if dual else rows @ targets, torch.linalg.cholesky(gram)
+        )
+        return self._features(X) @ (learned.T @ solved if dual else solved)
 
 
 class LastLayer(Head):

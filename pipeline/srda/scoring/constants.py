@@ -34,9 +34,11 @@ class Constants:
     temperature: float = 0.036
     temperature_when_few: float = 3.0
     # A class of two or three is much worse with a row held out, as 1 + shrinking / n².
-    shrinking: float = 1.0
+    shrinking: float = 0.3
     # The share of the nearest examples in familiarity. The rest is the distance to the mean.
     familiar_examples: float = 0.7
+    # Their allowance there is larger, so that a new class's images are not called unknown.
+    familiar_allowance: float = 0.9
     # Look-alikes are within a multiple of the squared distance between neighbours by chance:
     # `plain_cut` where images were taken one by one, and `burst_cut` where in bursts.
     plain_cut: float = 0.35

@@ -119,7 +119,7 @@ class Discriminant:
         shifts = np.minimum.reduceat(before + gains, starts) - np.minimum.reduceat(before, starts)
         scores[rows, which] += gains - shifts[rows] + 1e-3
         # 4. A query is as familiar as it is near to any class, also one that does not win.
-        share, nearest = fitted.familiar_examples, self._nearest(found, 1.0)
+        share, nearest = fitted.familiar_examples, self._nearest(found, fitted.familiar_allowance)
         to_mean = np.log(distances / (1 + 1 / self._sizes[which]) + 1e-3)
         far = np.minimum.reduceat(share * nearest + (1 - share) * to_mean, starts)
         return Scores(self._flattened(scores), -far)
