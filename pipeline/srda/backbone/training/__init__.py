@@ -1,0 +1,1 @@
+"""Training a backbone: for `srda adapt`, and for the baselines in the benchmarks."""
