@@ -7,6 +7,7 @@ from collections.abc import Callable
 import typer
 
 from srda.cli import (
+    adapt,
     broker,
     check,
     correct,
@@ -41,7 +42,7 @@ _COMMANDS: list[Callable[..., None]] = [
     *(demo.demo, broker.broker, produce.produce, learn.learn, predict.predict, serve.serve),
     *(evaluate.evaluate, tune.tune, tune.settings, inspect.inspect, review.review),
     *(rejected.rejected, correct.relabel, correct.retract, correct.rename, correct.forget),
-    *(correct.unalias, correct.follow, check.check, rebuild.rebuild),
+    *(correct.unalias, correct.follow, check.check, rebuild.rebuild, adapt.adapt),
     *(
         maintenance.merge,
         maintenance.export,
@@ -52,7 +53,7 @@ _COMMANDS: list[Callable[..., None]] = [
     ),
     *(embed.embed, embed.worker, flink.flink, maintenance.stop),
 ]
-_PASS_OPTIONS_TO_BEAM = (learn.learn, predict.predict, rebuild.rebuild)
+_PASS_OPTIONS_TO_BEAM = (learn.learn, predict.predict, rebuild.rebuild, adapt.adapt)
 for command in _COMMANDS:
     beam = command in _PASS_OPTIONS_TO_BEAM
     app.command(context_settings={"allow_extra_args": beam, "ignore_unknown_options": beam})(
