@@ -21,7 +21,7 @@ from srda.backbone.probes import changed_answers, look_alikes
 from srda.backbone.spec import DEFAULT_BACKBONE
 from srda.backbone.to_onnx import onnx_bytes
 from srda.estimators import SRDA
-from srda.store.statistics import largest_class_file
+from srda.store.statistics import class_file_bytes
 from srda_producers.sources import open_source
 from srda_schemas import ImageRequest
 
@@ -38,16 +38,16 @@ def presets(
 ) -> None:
     """Speed, accuracy and cost per class. Run nothing else meanwhile."""
     files = [entry.read() for entry in open_source(photos, labelled=False)]
-    columns = "Features", "Images/s", "One image, ms", "Top-1 %", "With 5 a class", "MB a class"
-    heading("Backbone", "Engine", *columns)
+    columns = "Features", "Images/s", "One image, ms", "Top-1 %", "With 5 a class"
+    heading("Backbone", "Engine", *columns, "MB a class of 30", "MB a class, at most")
     for name in names or PRESETS:
         embedder = Embedder(spec := resolve(name))
         learned, held = (embedded(source, name, per_class) for source in (train, test))
         scores = [100 * _fitted(each).score(*held) for each in (learned, learned.first(5))]
         alone = [seconds(partial(embedder, [ImageRequest(image=data)])) for data in files[:30]]
         speeds = bare_rate(files, name), 1000 * float(np.median(alone))
-        cost = largest_class_file(spec.width) / 1e6
-        line(name, embedder.engine.name, spec.width, *speeds, *scores, cost)
+        costs = class_file_bytes(spec.width, 30) / 1e6, class_file_bytes(spec.width) / 1e6
+        line(name, embedder.engine.name, spec.width, *speeds, *scores, *costs)
 
 
 def fidelity(
