@@ -109,10 +109,9 @@ class Discriminant:
         distances = pooled[rows, which]
         found = self._reranker.measure(queries, white, rows, which, distances)
         fitted = self.shared.constants
+        weights = self._examples_weight(found, listed)[rows]
         gains = self._own_covariance(found, which, distances)
-        gains -= self._examples_weight(found, listed)[rows] * self._nearest(
-            found, fitted.examples_allowance
-        )
+        gains -= weights * self._nearest(found, fitted.examples_allowance)
         # 3. The rest keep their order, below the whole shortlist.
         starts = np.searchsorted(rows, np.arange(len(queries)))
         before = scores[rows, which]
