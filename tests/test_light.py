@@ -7,10 +7,12 @@ import sys
 from importlib.metadata import distribution, distributions
 from pathlib import Path
 
+import numpy as np
 import pytest
 import requests
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
+from tritonclient.http import InferenceServerClient, InferInput
 
 from srda import Model, learn
 from srda.operations.maintenance import export
@@ -83,6 +85,10 @@ def test_the_server_answers(light):
         url = server.stdout.readline().split()[-1]
         assert requests.get(url).ok
         assert requests.post(f"{url}/predict", png("dots", 9)).json()["label"] == "dots"
+        image = InferInput("image", [1], "BYTES")
+        image.set_data_from_numpy(np.array([png("dots", 9)], object))
+        with InferenceServerClient(url.removeprefix("http://").rstrip("/")) as client:
+            assert client.infer("srda", [image]).as_numpy("label").tolist() == [b"dots"]
 
 
 @pytest.mark.parametrize(
