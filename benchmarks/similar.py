@@ -27,6 +27,7 @@ def similar(
     classes: int = 1000,
     width: int = 960,
     backbone: str = DEFAULT_BACKBONE,
+    hnsw: Annotated[bool, Option(help="Also FAISS's graph, which is slow to build.")] = False,
 ) -> None:
     """Time, recall and memory of finding the ten nearest. Run nothing else meanwhile."""
     import faiss
@@ -35,11 +36,12 @@ def similar(
     order = np.random.default_rng(0).permutation(len(data.y))
     queries, data = data.X[order[:QUERIES]], data.take(order[QUERIES:])
     X, width = data.X, data.X.shape[1]
-    truth = [set(_scan(X, query).tolist()) for query in queries]
+    truth = np.argpartition(queries @ X.T, -NEAREST)[:, -NEAREST:]
 
     def report(name: str, search: Callable[[Array], Array], start: float, size: int) -> None:
-        hits = sum(len(want & set(search(q))) for q, want in zip(queries, truth, strict=True))
-        times = [1000 * seconds(lambda query=query: search(query)) for query in queries]
+        found: list[Array] = []
+        times = [1000 * seconds(lambda q=q: found.append(search(q))) for q in queries]
+        hits = sum(np.isin(want, got).sum() for want, got in zip(truth, found, strict=True))
         recall = 100 * hits / (NEAREST * QUERIES)
         line(name, *np.percentile(times, [50, 99]).tolist(), recall, start, size / 1e6)
 
@@ -61,11 +63,8 @@ def similar(
         report("srda", ours, start, size)
         report("Exact scan in NumPy", lambda query: _scan(X, query), 0.0, X.nbytes)
         lists = max(1, round(len(X) ** 0.5))
-        for recipe, setting in (
-            ("Flat", ""),
-            (f"IVF{lists},SQ8", "nprobe=16"),
-            ("HNSW32,SQ8", "efSearch=64"),
-        ):
+        recipes = {"Flat": "", f"IVF{lists},SQ8": "nprobe=16"}
+        for recipe, setting in (recipes | ({"HNSW32,SQ8": "efSearch=64"} if hnsw else {})).items():
             index = faiss.index_factory(width, recipe, faiss.METRIC_INNER_PRODUCT)
             start = seconds(lambda index=index: (index.train(X), index.add(X)))
             faiss.ParameterSpace().set_index_parameters(index, setting)

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from srda.jobs import answer, learn
     from srda.ledger.edit_checks import Refused
     from srda.model import Model
+    from srda.operations.adapt import adapt
     from srda.operations.rebuild import rebuild
 
 __all__ = [
@@ -20,6 +21,7 @@ __all__ = [
     "Model",
     "Refused",
     "Runner",
+    "adapt",
     "answer",
     "learn",
     "rebuild",
@@ -32,6 +34,7 @@ _HOMES = {
     "Model": "model",
     "Refused": "ledger.edit_checks",
     "Runner": "hosts.runners",
+    "adapt": "operations.adapt",
     "rebuild": "operations.rebuild",
 }
 

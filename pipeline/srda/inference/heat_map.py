@@ -50,4 +50,16 @@ def heat_map(cells: Array, network: Network, head: Head, k: int, picture: bytes)
     space = head.discriminant
     scores = space.whitened(embeddings) @ space.whitened(space.means[k][None])[0]
     heat = (scores[0] - scores[1:]).clip(0).reshape(cells.shape[:2])
-    return HeatMap(head.labels[k], heat / (heat.max() or 1), picture)
+    return HeatMap(head.labels[k], _scaled(heat), picture)
+
+
+def _scaled(heat: Array) -> Array:
+    """From 0 to 1. The corners do not set the scale, since a network may gather in one what it sees
+    all over the picture, and the object itself would then look cold.
+
+    >>> _scaled(np.array([[9.0, 1, 0], [0, 2, 0], [0, 0, 0]]))[:2].tolist()
+    [[1.0, 0.5, 0.0], [0.0, 1.0, 0.0]]
+    """
+    rest = heat.copy()
+    rest[np.ix_([0, -1], [0, -1])] = 0
+    return (heat / (rest.max() or heat.max() or 1)).clip(max=1)
