@@ -139,7 +139,7 @@ def findings(snapshot: Snapshot, limit: int = 50, label: str | None = None) -> F
     confusions.sort(key=lambda each: (-each.images, each.label, each.mistaken_for))
     counts = snapshot.manifest.counts
     needs = (_need(name, counts[name], right[name]) for name in labels if label in (None, name))
-    needy = sorted(filter(None, needs), key=lambda need: (need.recall or 0, need.images))
+    needy = sorted(filter(None, needs), key=lambda it: (min(it.images, FEW_IMAGES), it.recall or 0))
     return Findings(suspects, confusions[:_CONFUSIONS], needy)
 
 
