@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from srda import SRDA, Classifier, Model
 from srda.inference import gpu
 from srda.scoring.discriminant import Discriminant
-from srda.scoring.examples import NEAREST, Examples, Sphere
+from srda.scoring.examples import NEAREST, Examples, Sphere, log_distances
 from srda.scoring.rerank import Task
 from srda.scoring.shapes import Dense
 from srda_schemas import LabelledImage
@@ -44,11 +44,11 @@ def test_the_shortlist_keeps_the_full_rules_answers(sizes):
     assert (short == full).mean() >= 0.99
 
 
-@given(seed=st.integers(0, 999), count=st.sampled_from([1, 2, 16, 90]), n=st.sampled_from([1, 40]))
+@given(st.integers(0, 999), st.sampled_from([1, 2, 16, 90, 300]), st.sampled_from([1, 99]))
 def test_the_distance_to_the_nearest_examples_is_to_their_penalised_plane(seed, count, n):
     random = np.random.default_rng(seed)
     points, queries = (Sphere.project(random.normal(size=(size, 20))) for size in (count, n))
-    found = np.exp(Examples(None, points, 1.0).log_distances(queries)) - 1e-3
+    found = np.exp(log_distances([Examples(None, points, 1.0).near(queries)])) - 1e-3
     for query, distance in zip(queries, found, strict=True):
         near = points[np.argsort(-points @ query)[:NEAREST]]
         # The mixture of the examples is their mean plus a penalised step within their plane.

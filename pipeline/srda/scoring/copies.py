@@ -4,7 +4,7 @@ Its class may be nowhere near the shortlist, so all classes are searched, by sho
 """
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,7 +28,12 @@ def fingerprints(vectors: Array) -> Array:
     """Random projections (n, 16), which keep squared distances on average."""
     if not len(vectors):
         return np.empty((0, _LENGTH), np.float32)
-    return product(vectors.astype(np.float32), signs(_LENGTH, vectors.shape[1]) / _LENGTH**0.5)
+    return product(vectors.astype(np.float32), _directions(vectors.shape[1]))
+
+
+@lru_cache(maxsize=4)
+def _directions(width: int) -> Array:
+    return signs(_LENGTH, width) / np.float32(_LENGTH**0.5)
 
 
 class Copies:

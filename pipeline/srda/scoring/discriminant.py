@@ -127,9 +127,9 @@ class Discriminant:
         count, most = scores.shape[1], self.shared.rule.shortlist
         cut = max(count - (most or count), 0)
         best = np.argpartition(scores, cut, axis=1)[:, cut:]
-        top = np.take_along_axis(scores, best, axis=1)
-        best = np.take_along_axis(best, order := np.argsort(-top, axis=1), axis=1)
-        top = np.take_along_axis(top, order, axis=1)
+        each = np.arange(len(scores))[:, None]
+        best = best[each, np.argsort(-scores[each, best], axis=1)]
+        top = scores[each, best]
         margin = MARGIN + MARGIN_A_FEATURE * self.shared.width if most else np.inf
         listed = top >= top[:, :1] - margin
         listed[:, :CONTENDERS] = True

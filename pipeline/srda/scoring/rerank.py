@@ -5,10 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from srda.scoring.examples import Sphere
+from srda.scoring.examples import Sphere, log_distances
 from srda.scoring.shapes import Dense, LowRank
 from srda.scoring.shared_covariance import ClassModel, SharedCovariance
 from srda.stats.rows import Array, groups
+
+_SOLVED_AT_ONCE = 512  # pairs
 
 
 class Task(NamedTuple):
@@ -25,8 +27,8 @@ class Measured(NamedTuple):
     """All (pairs,)."""
 
     distances: Array  # under the class's covariance
-    log_dets: Array  # of what the class adds to the shared covariance
     nearest: Array  # the log distance to its nearest examples
+    log_dets: Array  # of what the class adds to the shared covariance
     examples: Array  # how many it has
     coverage: Array
 
@@ -49,30 +51,34 @@ class Reranker:
         self, queries: Array, white: Array, rows: Array, which: Array, pooled: Array
     ) -> Measured:
         """`rows` and `which` are the pairs, and `pooled` their distances under `shared`."""
-        found = Measured(*np.empty((len(Measured._fields), len(which))))
         present, places = np.unique(which, return_inverse=True)
+        distances, nearest = np.empty(len(which)), np.empty(len(which))
         projected: dict[Sphere, Array] = {}
-        tasks, spots = [], []
+        by_class, tasks, task_pairs = [], [], []
+        near, near_pairs, waiting = [], [], 0
         for k, at in zip(present.tolist(), groups(places, len(present)), strict=True):
-            shape, examples = self._model(k)
+            (shape, examples), own = self._model(k), rows[at]
             assert examples
-            if examples.sphere not in projected:
-                projected[examples.sphere] = self._project(queries, white, examples.sphere)
-            found.nearest[at] = examples.log_distances(projected[examples.sphere][rows[at]])
-            found.examples[at], found.coverage[at] = len(examples.points), examples.coverage
             # What a small class adds to its shared covariance holds on a newer one too.
             base = shape.shared if isinstance(shape, LowRank) else self._shared.factor
-            found.log_dets[at] = shape.log_det - base.log_det
+            by_class.append((shape.log_det - base.log_det, len(examples.points), examples.coverage))
             if self._device and isinstance(shape, Dense):
-                tasks.append(Task(shape, self._means[k], rows[at]))
-                spots.append(at)
+                tasks.append(Task(shape, self._means[k], own))
+                task_pairs.append(at)
             else:
-                centred = queries[rows[at]]
+                centred = queries[own]
                 centred -= self._means[k]
-                found.distances[at] = shape.distances(centred, pooled[at])
+                distances[at] = shape.distances(centred, pooled[at])
+            if examples.sphere not in projected:
+                projected[examples.sphere] = self._project(queries, white, examples.sphere)
+            near.append(examples.near(projected[examples.sphere][own]))
+            near_pairs.append(at)
+            if (waiting := waiting + len(at)) >= _SOLVED_AT_ONCE or k == present[-1]:
+                nearest[np.concatenate(near_pairs)] = log_distances(near)
+                near, near_pairs, waiting = [], [], 0
         if self._device and tasks:
-            found.distances[np.concatenate(spots)] = np.concatenate(self._device(queries, tasks))
-        return found
+            distances[np.concatenate(task_pairs)] = np.concatenate(self._device(queries, tasks))
+        return Measured(distances, nearest, *np.array(by_class)[places].T)
 
     def _project(self, queries: Array, white: Array, sphere: Sphere) -> Array:
         """In a live head, a class's examples may be on an older sphere than the newest."""
