@@ -318,5 +318,9 @@ def test_python_values(tmp_path):
     frame = pd.DataFrame({"image": pd.Series(images), "label": pd.array([1, 1, 1, None], "Int64")})
     assert learned(frame) == [*["a 1"] * 3, "it has no label"]
     assert len(open_source(np.zeros((5, 8, 8, 3), np.uint8), labelled=False)) == 5
+    assert learned({"image": images, "label": labels}) == ["a 1"] * 4
+    assert learned([{"image": image, "label": 1} for image in images]) == ["a 1"] * 4
+    with pytest.raises(SrdaError, match=r"zip\(images, labels\)"):
+        open_source((np.zeros((5, 8, 8, 3)), np.arange(5)))
     with pytest.raises(SrdaError, match="a source is a path"):
         open_source(7)

@@ -110,6 +110,16 @@ def test_torchvision_data_sets(folder):
     ]
 
 
+def test_a_random_split_keeps_its_class_names_and_ids(folder):
+    from torch.utils.data import DataLoader, random_split
+    from torchvision.datasets import ImageFolder
+
+    first, second = random_split(ImageFolder(folder), [0.5, 0.5])
+    assert sorted(contents(first) + contents(second)) == contents(folder)
+    with pytest.raises(SrdaError, match=r"give its \.dataset"):
+        open_source(DataLoader(first))
+
+
 def test_sources_that_cannot_be_used_say_why(tmp_path):
     (tmp_path / "empty").mkdir()
     (tmp_path / "bad.zip").write_bytes(b"PK")

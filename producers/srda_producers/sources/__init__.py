@@ -58,8 +58,9 @@ def open_source(
     options.apply(entries)
     if options.labelled:
         if not (labels := {entry.label for entry in entries if entry.label}):
+            each = "each image one" if is_path else "pairs, such as zip(images, labels)"
             raise SrdaError(
-                f"no image in {name} has a label; give each image one, "
+                f"no image in {name} has a label; give {each}, "
                 "or name one class for all with --label"
             )
         _warn_of_twins(labels)

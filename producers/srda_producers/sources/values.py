@@ -3,6 +3,7 @@
 import importlib
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
@@ -11,7 +12,7 @@ import numpy as np
 
 from srda_producers.pictures import file_bytes
 from srda_producers.sources.cells import plain
-from srda_producers.sources.entry import Entry, Refused, Slices
+from srda_producers.sources.entry import Entry, Refused, Slices, file_entry
 from srda_producers.sources.label_files import entries_of, finder_for
 from srda_producers.sources.mentions import Mention
 from srda_producers.sources.options import Options
@@ -25,18 +26,15 @@ SCHEME = "torchvision://"
 def value_entries(values: Any, splits: Splits, options: Options) -> list[Entry]:
     """A table's paths are relative to the working folder, unless `images` names another."""
     kind = type(values).__name__
-    rows: Iterable[Mapping[str, Any]]
-    if hasattr(type(values), "column_names"):  # Arrow's tables, and Hugging Face's data sets
-        header = values.column_names
-        rows = values.to_pylist() if hasattr(values, "to_pylist") else values
-    elif hasattr(type(values), "columns"):  # pandas and Polars
-        header = [str(name) for name in values.columns]
-        cells = zip(*(values[name] for name in values.columns), strict=True)
-        rows = (dict(zip(header, row, strict=True)) for row in cells)
-    elif isinstance(values, Mapping | bytes) or not np.iterable(values):
-        raise SrdaError(f"a source is a path, a table, or a list of images or pairs, not a {kind}")
-    else:
+    if "batch_sampler" in getattr(values, "__dict__", ()):
+        raise SrdaError(f"a {kind} gives batches; give its .dataset")
+    if (table := _table(values)) is None:
+        if isinstance(values, Mapping | bytes) or not np.iterable(values):
+            raise SrdaError(
+                f"a source is a path, a table, or a list of images or pairs, not {kind}"
+            )
         return list(_listed(values, options))
+    header, rows = table
     columns, spool = required_columns(f"the {kind}", header, options), Slices()
     features = values.features if hasattr(type(values), "features") else {}
     names = getattr(features.get(columns.label), "names", None)
@@ -48,11 +46,42 @@ def value_entries(values: Any, splits: Splits, options: Options) -> list[Entry]:
     return entries_of(kind, mentions, finder_for(".", options), splits, options)
 
 
+def _table(values: Any) -> tuple[list[str], Iterable[Mapping[str, Any]]] | None:
+    """Its header and its rows, if it is a table."""
+    if hasattr(type(values), "column_names"):  # Arrow's tables, and Hugging Face's data sets
+        return values.column_names, values.to_pylist() if hasattr(values, "to_pylist") else values
+    if isinstance(values, list) and values and all(isinstance(row, Mapping) for row in values):
+        return list(dict.fromkeys(name for row in values for name in row)), values
+    if hasattr(type(values), "columns"):  # pandas and Polars
+        values = {name: values[name] for name in values.columns}
+    if not isinstance(values, Mapping) or any(isinstance(c, str) for c in values.values()):
+        return None
+    if not all(map(np.iterable, values.values())) or len({*map(len, values.values())}) != 1:
+        raise SrdaError("a dict of images holds columns of one length, such as image and label")
+    header = [str(name) for name in values]
+    cells = zip(*values.values(), strict=True)
+    return header, (dict(zip(header, row, strict=True)) for row in cells)
+
+
+def _samples(values: Any) -> Any:
+    """Where a data set has files, their own bytes give the ids that the same folder would."""
+    if _is_subset(values) and (samples := _samples(values.dataset)):
+        return [samples[at] for at in values.indices]
+    return getattr(values, "samples", None)
+
+
+def _is_subset(values: Any) -> bool:
+    """As torch's `random_split` makes."""
+    return {"dataset", "indices"} <= getattr(values, "__dict__", {}).keys()
+
+
 def _listed(values: Any, options: Options) -> Iterator[Entry]:
     """Images, or (image, label) pairs. Targets are named by a data set's `classes`."""
-    kind, names, spool = type(values).__name__, getattr(values, "classes", None), Slices()
-    # Where there are files, their own bytes give the ids that the same folder would.
-    for number, value in enumerate(getattr(values, "samples", None) or values):
+    whole = values
+    while _is_subset(whole):
+        whole = whole.dataset
+    kind, names, spool = type(values).__name__, getattr(whole, "classes", None), Slices()
+    for number, value in enumerate(_samples(values) or values):
         if isinstance(value, Entry):
             yield value
             continue
@@ -64,10 +93,10 @@ def _listed(values: Any, options: Options) -> Iterator[Entry]:
         mention = Mention(f"{kind}[{number}]")
         mention.set_label(target)
         if isinstance(image, str | os.PathLike):
-            entry = Entry(os.fspath(image), partial(file_bytes, image), mention.label)
+            entry = replace(file_entry(image), label=mention.label)
         elif isinstance(values, list | tuple):  # it is in memory already
             entry = Entry(mention.place, partial(file_bytes, image), mention.label)
-        elif getattr(values, "__dict__", {}).get("transform") and hasattr(image, "ndim"):
+        elif getattr(whole, "__dict__", {}).get("transform") and hasattr(image, "ndim"):
             raise SrdaError(f"{kind} must give its images as they are; make it without a transform")
         else:
             entry = Entry(mention.place, _spooled(spool, image), mention.label)
