@@ -154,6 +154,21 @@ def test_produce_follows_a_folder(topic, create, tmp_path):
     }
 
 
+def test_predict_follows_a_folder(model, tmp_path, backbone):
+    learn([(noise(0), "a"), (noise(1), "b")], model, backbone=backbone)
+    folder = written(tmp_path / "camera", ("1.jpg", noise(1)[:900]), ("0.jpg", noise(0)))
+    command = [*SRDA, "predict", folder, "--watch", "--model", model]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as predictor:
+        try:
+            assert predictor.stdout.readline().split()[:2] == [f"{folder}/0.jpg", "a"]
+            written(folder, ("1.jpg", noise(1)))
+            assert predictor.stdout.readline().split()[:2] == [f"{folder}/1.jpg", "b"]
+        finally:
+            predictor.terminate()
+        assert not predictor.stdout.read()
+    assert predictor.returncode == 0
+
+
 def clip(path, rotation=0):
     """Three seconds at ten frames a second. A frame's brightness is eight times its number."""
     path.parent.mkdir(exist_ok=True)
@@ -189,6 +204,12 @@ def test_frames_of_a_video_at_a_chosen_rate(tmp_path, cli, model, backbone):
     video.write_bytes(video.read_bytes()[:300])
     with pytest.raises(SrdaError, match="cannot read the video"):
         open_source(video, label="x")
+
+
+def test_produce_sends_a_video_s_frames(topic, tmp_path, cli):
+    cli("produce", video := clip(tmp_path / "a.mp4"), topic, "--label", "x", "--fps", 1)
+    sources = sorted(each.source for each in read_topic(topic, LabelledImage))
+    assert sources == [f"{video}#t={second}.000" for second in range(3)]
 
 
 def test_a_phone_s_video_is_upright(tmp_path):

@@ -58,10 +58,8 @@ def frames(video: Any, fps: float) -> Iterator[tuple[float, bytes]]:
     for frame in video.decode(stream):
         timeless = frame.time is None or video.format.name in _TIMELESS
         moment = time.monotonic() if timeless else frame.time
-        seconds, before = (
-            seconds + max(moment - before, 0),
-            moment,
-        )  # a camera's clock may jump back
+        seconds += max(moment - before, 0)  # a camera's clock may jump back
+        before = moment
         if (interval := math.floor(seconds * fps + 1e-6)) != last:
             last, jpeg = interval, io.BytesIO()
             picture = frame.to_image().rotate(frame.rotation, expand=True)
