@@ -49,7 +49,7 @@ function card() {
     }
   };
   const name = withTicked(label);
-  const form = labelForm("Name of the class", "Label them", name, { mayBeNew: true });
+  const form = labelForm("Name of the class", "Label", name, { mayBeNew: true });
   const agree = labelButton("", () => guess, name, "");
   const actions = el(".row.edit", form, agree, button("Dismiss", withTicked(dismiss), "danger"));
   const update = (group) => {
@@ -61,15 +61,10 @@ function card() {
     grid.select(group.images.filter((image) => !seen.has(image.id)));
     for (const id of ids) seen.add(id);
     setText(about, guess ? `Probably ${quoted(guess)}` : "Looks like a new class");
-    setText(agree, `They are ${quoted(guess)}`);
+    setText(agree, `Label as ${quoted(guess)}`);
     agree.hidden = !guess;
   };
-  return el(
-    "li.panel.group",
-    { update },
-    el(".row.spread", el("", title, about), actions),
-    grid.node,
-  );
+  return el("li.panel.group", { update }, el("", title, about), grid.node, actions);
 }
 
 function label(ids, name) {

@@ -12,7 +12,8 @@ const TABS = {
   mislabels: {
     title: "Likely mislabels",
     advice:
-      "Each image was scored by a model that had never seen it. The most doubtful come first.",
+      "A model that had never seen these images gave them another class. The most doubtful come " +
+      "first, and further down most are only hard to tell.",
     of: (found) => found.suspects.filter((image) => image.doubt > 0),
     card: suspectCard,
   },
