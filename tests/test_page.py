@@ -177,6 +177,21 @@ def test_every_file_gets_a_card_with_evidence_and_strangers_wait_in_the_inbox(pa
     expect(button(page, "checks0.png")).to_be_hidden()
 
 
+def test_what_is_on_show_does_not_outlive_the_model_that_it_came_from(page, url, server, cli):
+    go(page, "classify")
+    choose(page, files("rings", [40]))
+    expect(cards := page.locator(".answer")).to_contain_text("The model has no class yet")
+    go(page, "inbox")
+    expect(page.locator(".group")).to_have_count(1)
+    teach(url, "rings", [40])  # by someone else
+    press(page, "group again")
+    expect(page.get_by_text("Nothing waits")).to_be_visible()
+    go(page, "classify")
+    expect(cards).to_have_count(1)
+    cli("rollback", requests.get(f"{url}/status").json()["version"], "--model", server[1])
+    expect(cards).to_have_count(0)
+
+
 def test_a_review_can_be_worked_down(page, url):
     for kind in ("dots", "stripes"):
         teach(url, kind, range(12))
@@ -228,7 +243,11 @@ def test_a_camera_that_is_refused_started_twice_and_unplugged(page, url):
     page.keyboard.up("Space")
     images = requests.get(f"{url}/images?label=green").json()
     assert len({image["metadata"]["group"] for image in images}) == 1
+    fits(page, "camera")
 
+    page.evaluate("tracks.at(-1).enabled = false")  # it now gives black frames
+    black = page.locator("#messages li", has_text="all black")
+    wait_for(lambda: page.keyboard.press("Space", delay=100) or black.count())
     page.evaluate("tracks.at(-1).stop()")  # unplugged, and the browser is yet to say so
     page.keyboard.press("Space")
     said(page, "gives no picture")

@@ -1,4 +1,4 @@
-"""The page's galleries, and each state that a server can be in. No picture matters here."""
+"""The page's galleries, and each state that a server can be in. No backbone is needed."""
 
 import os
 import re
@@ -10,11 +10,12 @@ from playwright.sync_api import expect
 
 from srda import Model
 from tests import browsing
-from tests.browsing import button, fits, go, opened, press, said
+from tests.browsing import button, fits, go, opened, press, said, shown
 from tests.support import (
     EXTERNAL,
     catch_up,
     learning,
+    png,
     record,
     records,
     send,
@@ -167,7 +168,8 @@ def test_with_the_learner_stopped_a_change_is_shown_to_wait(browser, model, topi
 
 
 def test_a_token_read_only_a_pin_and_a_server_that_goes(browser, model):
-    (taught := Model(model, backbone=EXTERNAL)).submit(photographs(0, 9))
+    taught = Model(model, backbone=EXTERNAL)
+    taught.submit([replace(each, picture=png("dots")) for each in photographs(0, 9)])
     flags = "--read-only", "--snapshot", taught.store.manifest().version
     server = serving(model, *flags, env=os.environ | {"SRDA_TOKEN": TOKEN})
     with ExitStack() as stack, opened(browser, stack.enter_context(server), "teach") as page:
@@ -185,6 +187,7 @@ def test_a_token_read_only_a_pin_and_a_server_that_goes(browser, model):
         expect(page.locator("#sign-in")).to_be_hidden()
         page.get_by_role("link", name="c0").click()
         expect(page.locator(".tile")).to_have_count(3)
+        shown(page.locator(".tile img"))
         expect(page.locator(".edit:visible")).to_have_count(0)
         press(page, "Sign out")
         expect(page.locator("#sign-in")).to_be_visible()
