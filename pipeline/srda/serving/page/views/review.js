@@ -11,9 +11,7 @@ const SUSPECTS = 200;
 const TABS = {
   mislabels: {
     title: "Likely mislabels",
-    advice:
-      "A model that had never seen these images gave them another class. The most doubtful come " +
-      "first, and further down most are only hard to tell.",
+    advice: "The most doubtful come first. Further down, most are right and only hard to tell.",
     of: (found) => found.suspects.filter((image) => image.doubt > 0),
     card: suspectCard,
   },
