@@ -48,6 +48,7 @@ def test_every_form_of_a_batch_gives_the_same_embeddings_in_order(taught, tmp_pa
         BATCH,
         torch.from_numpy(BATCH).permute(0, 3, 1, 2) / 255,
         [io.BytesIO(path.read_bytes()) for path in paths],
+        np.array(list(map(str, paths))),
         pd.Series(map(str, paths), index=[7, 3, 5]),
         pd.DataFrame({"path": map(str, paths), "label": KINDS}),
     ):
@@ -93,8 +94,9 @@ def test_a_bad_image_is_named_or_keeps_its_place(taught, fresh):
     for call in (taught.predict_many, taught.embed, lambda each: fresh.learn_many(each, "x")):
         with pytest.raises(BadRecord, match=r"list\[1\]"):
             call(images)
-    first, second, third = taught.predict_many(images, errors="return")
-    assert (first.label, type(second), third.label) == ("dots", DeadLetter, "rings")
+    for form in (images, pd.Series([images[0], np.nan, images[2]])):
+        first, second, third = taught.predict_many(form, errors="return")
+        assert (first.label, type(second), third.label) == ("dots", DeadLetter, "rings")
     assert not fresh.classes
     with pytest.raises(SrdaError, match="not 'ignore'"):
         taught.predict_many(images, errors="ignore")
