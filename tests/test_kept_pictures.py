@@ -24,7 +24,7 @@ from srda.store.store import Damaged, Store
 from srda.stream.chunks import Chunk, Item, Position, Stamp
 from srda_schemas import ImageRequest, LabelledImage, SrdaError
 from tests import test_repair
-from tests.support import EXTERNAL, assert_holds, encoded, records, send
+from tests.support import EXTERNAL, assert_holds, encoded, png, records, send, small_backbone
 
 fill = test_repair.fill
 
@@ -192,6 +192,25 @@ def test_a_model_without_pictures_can_turn_them_on_and_drop_them(cli, model):
     taught(model, more := with_pictures(records(1, 5)))
     assert_keeps(model, [], STREAM + more)
     assert_holds(model, STREAM + more)
+
+
+def test_originals_fill_pictures_in_and_none_outlives_a_forget_even_in_the_cache(
+    cli, folder, model, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("SRDA_CACHE", str(cached := tmp_path / "cache"))
+    learning = ["learn", folder, "--model", model, "--backbone", small_backbone(tmp_path / "net")]
+    cli(*learning, "--no-pictures")
+    assert not dict((opened := Model(model)).gallery.pictures())
+    assert "12 already known" in cli(*learning, "--pictures").out
+    dots = dict(opened.gallery.pictures(each.id for each in opened.gallery.page("dots").images))
+    (waiting,) = opened.inbox.add([png("dots", 9)], everything=True)
+    dots[waiting.id] = opened.inbox.picture(waiting.id)
+    assert len(dots) == 7 and waiting.answer.label == "dots"
+    for command in (["review"], ["forget", "dots"], ["compact"]):
+        cli(*command, "--model", model)
+    stored = stored_bytes(model) + stored_bytes(cached)
+    assert not [id for id, picture in dots.items() if picture[-80:-20] in stored]
+    assert sum(picture in stored for _, picture in opened.gallery.pictures()) == 6
 
 
 def test_merging_brings_each_picture_once_and_an_export_has_none(tmp_path, model):
