@@ -11,6 +11,7 @@ import pytest
 
 from srda import Model, Runner, answer, learn
 from srda.hosts.beam.flink import Flink, NoJar
+from srda.hosts.beam.portable import Portable
 from srda.inference.inbox_queue import needs_a_label
 from srda.operations import maintenance
 from srda.store.gallery import Gallery
@@ -84,6 +85,12 @@ def test_a_model_moves_between_runners_with_its_corrections(runner, topic, model
     assert_holds(model, others)
     maintenance.compact(model)
     assert_keeps(model, others, forgotten)
+
+
+def test_prism_is_told_not_to_split_bundles_since_that_loses_state(prism):
+    portable = Portable(Runner("portable", job_endpoint=prism, beam_options=["--experiments=own"]))
+    experiments = portable._options("job", None).get_all_options()["experiments"]
+    assert {"prism_disable_sdf_split", "own"} <= set(experiments)
 
 
 def test_requests_are_answered_once_with_their_id_and_metadata(runner, topic, model):

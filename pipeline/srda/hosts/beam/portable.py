@@ -82,6 +82,9 @@ class Portable:
         else:
             flags += [f"--job_endpoint={self.runner.job_endpoint}"]
             flags += [f"--job_server_timeout={CONNECT_SECONDS}"]
+            # When Prism splits a slow bundle, the first part saves the old state of the keys that
+            # it gave away over their new state. Those classes then wait for ever for a lost piece.
+            flags += ["--experiments=prism_disable_sdf_split"]
         # The name comes last, and so wins: it is how the job is found again.
         return PipelineOptions([*flags, *self.runner.beam_options, f"--job_name={name}"])
 
