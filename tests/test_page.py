@@ -225,10 +225,11 @@ def test_a_camera_that_is_refused_started_twice_and_unplugged(page, url):
     page.set_viewport_size(PHONE)
     page.evaluate(f"() => {{ {WATCH_CAMERAS} }}")
     press(page, "Use the camera")
-    said(page, "not allowed to use the camera")
+    refusal = said(page, "not allowed to use the camera")
     page.context.grant_permissions(["camera"])
     button(page, "Use the camera").evaluate("(button) => { button.click(); button.click() }")
     press(page, "Stop the camera")
+    expect(refusal).to_be_hidden()
     assert page.evaluate("tracks.map((track) => track.readyState)") == ["ended"]
 
     page.get_by_label("Name of the class").fill("green")
@@ -253,7 +254,7 @@ def test_a_camera_that_is_refused_started_twice_and_unplugged(page, url):
     said(page, "gives no picture")
     page.evaluate("tracks.at(-1).dispatchEvent(new Event('ended'))")
     said(page, "was disconnected")
-    said(page, "not allowed to use the camera")  # messages do not replace one another
+    said(page, "gives no picture")  # messages do not replace one another
     expect(shutter).to_be_hidden()
 
 

@@ -3,7 +3,7 @@
 import { Problem } from "./api.js";
 import { el, singly } from "./dom.js";
 import { itemOf } from "./files.js";
-import { tell } from "./messages.js";
+import { Message } from "./messages.js";
 
 const BLACK = 8; // of 255: no pixel of a covered or dead camera is brighter
 const REASONS = {
@@ -16,6 +16,7 @@ export class Camera {
   #video = el("video", { autoplay: true, playsInline: true, muted: true });
   #stream;
   #stops = 0;
+  #trouble = new Message(); // why it is off, which goes once it runs
 
   // The shutters stand right under the viewfinder.
   constructor(...shutters) {
@@ -55,13 +56,16 @@ export class Camera {
     const stops = this.#stops;
     const wanted = { video: { facingMode: "environment" } };
     const stream = await navigator.mediaDevices.getUserMedia(wanted).catch((error) => {
-      throw new Problem(REASONS[error.name] ?? `the camera does not start: ${error.message}`);
+      const reason = REASONS[error.name] ?? `the camera does not start: ${error.message}`;
+      this.#trouble.say(reason, { error: true });
     });
+    if (!stream) return;
+    this.#trouble.close();
     this.#use(stream);
     if (stops !== this.#stops) return this.stop(); // the user left while the browser was asking
     stream.getVideoTracks()[0].onended = () => {
       this.stop();
-      tell("the camera was disconnected", { error: true });
+      this.#trouble.say("the camera was disconnected", { error: true });
     };
     this.node.querySelector("button").focus({ preventScroll: true });
     this.node.scrollIntoView({ block: "nearest" });

@@ -27,13 +27,17 @@ export class Message {
     this.#row.replaceChildren(el("time", this.#time), ...parts());
     if (!this.#row.parentNode) log.prepend(this.#row);
     if (quiet) return this;
-    const close = button("×", () => this.#toast.remove(), "quiet");
+    const close = button("×", () => this.close(), "quiet");
     close.ariaLabel = "Close";
     this.#toast.replaceChildren(...parts(), close);
     if (!this.#toast.parentNode) $("#messages").prepend(this.#toast);
     clearTimeout(this.#timer);
-    if (!error) this.#timer = setTimeout(() => this.#toast.remove(), 1000 * SHOWN_SECONDS);
+    if (!error) this.#timer = setTimeout(() => this.close(), 1000 * SHOWN_SECONDS);
     return this;
+  }
+
+  close() {
+    this.#toast.remove();
   }
 
   get undoable() {
@@ -52,7 +56,7 @@ export class Message {
     } finally {
       if (!this.#undo) {
         undoable.splice(undoable.indexOf(this), 1);
-        this.#toast.remove();
+        this.close();
         this.#row.querySelector(".undo")?.remove();
       }
     }
