@@ -200,7 +200,8 @@ def test_originals_fill_pictures_in_and_none_outlives_a_forget_even_in_the_cache
     monkeypatch.setenv("SRDA_CACHE", str(cached := tmp_path / "cache"))
     learning = ["learn", folder, "--model", model, "--backbone", small_backbone(tmp_path / "net")]
     cli(*learning, "--no-pictures")
-    assert not dict((opened := Model(model)).gallery.pictures())
+    opened = Model(model)
+    assert not dict(opened.gallery.pictures())
     assert "12 already known" in cli(*learning, "--pictures").out
     dots = dict(opened.gallery.pictures(each.id for each in opened.gallery.page("dots").images))
     (waiting,) = opened.inbox.add([png("dots", 9)], everything=True)

@@ -36,7 +36,8 @@ def export(model: Location, target: Location, snapshot: int | None = None) -> Ma
     store, out = Store(model), Store(target)
     if out.versions():
         raise SrdaError(f"{out.location} already holds a model; export to a new place")
-    settings = store.settings()
+    version = store.settings().serve if snapshot is None else snapshot
+    onnx = _new_onnx(store, store.manifest(version))  # first, so that its failure leaves no file
 
     def write(manifest: Manifest) -> tuple[Manifest, Rule]:
         (source := Snapshot(store, manifest)).require_whole()
@@ -49,11 +50,11 @@ def export(model: Location, target: Location, snapshot: int | None = None) -> Ma
         }
         kept = manifest.model_dump(include={"version", "time", "backbone", "half_life"})
         kept |= copy_backbone_files(store, manifest, out)
+        if onnx:
+            kept["onnx"] = out.staged(0, "onnx", onnx, "onnx")
         return Manifest(**kept, pooled=pooled, classes=classes), copied_rule(store, manifest)
 
-    exported, rule = store.read(write, settings.serve if snapshot is None else snapshot)
-    if exported.backbone.network and not exported.onnx:
-        exported = exported.model_copy(update={"onnx": _staged_onnx(out, exported)})
+    exported, rule = store.read(write, version)
     out.change_settings(lambda _: {"rule": rule})
     out.commit(exported, {})
     return exported
@@ -65,15 +66,17 @@ def copied_rule(store: Store, manifest: Manifest) -> Rule:
     return rule if rule.edits is None else replace(rule, edits=0)
 
 
-def _staged_onnx(store: Store, manifest: Manifest) -> str | None:
+def _new_onnx(store: Store, manifest: Manifest) -> bytes | None:
+    """None if the model has no network to convert, or holds it as ONNX already."""
+    if manifest.onnx or not manifest.backbone.network:
+        return None
     from srda.backbone.to_onnx import NotConvertible, onnx_bytes  # it imports torch
 
     try:
-        onnx = onnx_bytes(manifest.backbone, backbone_files(store, manifest))
+        return onnx_bytes(manifest.backbone, backbone_files(store, manifest))
     except NotConvertible as error:
         log.warning("%s; the export holds no backbone, and needs the full install", error)
         return None
-    return store.staged(0, "onnx", onnx, "onnx")
 
 
 def pin(model: Location, version: int | None = None, *, serve: bool = True) -> int:

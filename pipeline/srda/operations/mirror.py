@@ -46,7 +46,7 @@ def gone_from(
 
     def unread(manifest: Manifest) -> list[_Learned]:
         others = ~pc.field("id").isin(pa.array(ids, pa.string())) & (pc.field("source") != "")
-        found = []
+        found: list[_Learned] = []
         for table in review.held_rows(Snapshot(store, manifest)):
             rows = table.filter(others)
             digests, boxes = rows["digest"].to_pylist(), rows["box"].to_pylist()

@@ -208,7 +208,7 @@ def _standing(rows: pa.Table) -> pa.Table:
     signs, places = signs_of(rows), np.arange(rows.num_rows)
     ids = rows["id"].unique()
     owners = pc.index_in(rows["id"], ids).to_numpy()
-    last, last_signed = np.full((2, len(ids)), -1)
+    last, last_signed = np.full(len(ids), -1), np.full(len(ids), -1)
     np.maximum.at(last, owners, places)
     np.maximum.at(last_signed, owners[signs != 0], places[signs != 0])
     chosen = np.where((last_signed >= 0) & (signs[last_signed] > 0), last_signed, last)

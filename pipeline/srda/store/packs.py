@@ -8,6 +8,7 @@ import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -19,7 +20,7 @@ from srda.store.manifest import Manifest, Pack
 from srda.store.store import REWRITE_BYTES, Store
 from srda.store.tables import fixed
 
-Digests = Iterable[bytes] | Array | pa.ChunkedArray
+Digests: TypeAlias = Iterable[bytes] | Array | pa.ChunkedArray
 
 PACK_BYTES = REWRITE_BYTES  # a pack is cut here, since erasing one picture rewrites all of it
 DIGEST = np.dtype("V16")
