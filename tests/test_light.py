@@ -57,8 +57,9 @@ def exported(tmp_path_factory):
 
 @pytest.fixture
 def light(site, exported, tmp_path):
-    """The command, and the options under which it has no other packages, cache or hub."""
+    """The command, and the options under which it has no other packages, programs or hub."""
     environment = {"PYTHONPATH": str(site), "HOME": str(tmp_path), "HF_HUB_OFFLINE": "1"}
+    environment["PATH"] = str(tmp_path)
     options = {"env": environment, "cwd": exported[0], "text": True, "stdout": subprocess.PIPE}
     return [sys.executable, "-S", "-m", "srda"], options
 
@@ -93,13 +94,18 @@ def test_the_server_answers(light):
 
 @pytest.mark.parametrize(
     "command",
-    ["learn photos --model new", "predict new.png --model model", "serve --model model --port 0"],
+    [
+        "learn photos --model new",
+        "predict new.png --model model",
+        "serve --model model --port 0",
+        "flink install",
+    ],
 )
 def test_a_command_that_needs_the_full_install_says_so(light, exported, command):
     srda, options = light
     result = subprocess.run(
         [*srda, *command.split()], stderr=subprocess.PIPE, timeout=60, **options
     )
-    (line,) = result.stderr.splitlines()
+    (line,) = (each for each in result.stderr.splitlines() if not each.startswith("Downloading"))
     assert result.returncode == 1 and "full install" in line and "srda export" in line
     assert not (exported[0] / "new").exists()

@@ -31,6 +31,9 @@ def install(folder: Path, *packages: str) -> Path:
 
 def _install_in_child(folder: Path, packages: tuple[str, ...]) -> None:
     """The installer needs an event loop of its own, which a notebook's thread cannot give."""
+    from importlib.metadata import distribution  # slow to import
+
+    distribution("py-rattler")  # the light install lacks it, which is no fault of the network
     command = [sys.executable, "-P", "-m", __name__, str(folder), *packages]
     with (
         (folder / "install.log").open("wb") as log,
