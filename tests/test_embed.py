@@ -1,5 +1,6 @@
 """`srda embed` processes in one consumer group."""
 
+import os
 import threading
 from contextlib import closing, suppress
 
@@ -12,10 +13,11 @@ from srda.backbone.names import resolve
 from srda.backbone.spec import DEFAULT_BACKBONE, PAPER_BACKBONE
 from srda.hosts.embed_defaults import as_before
 from srda.hosts.embed_service import embed_topic
+from srda.store.manifest import Manifest
 from srda.store.snapshot import Snapshot
 from srda.store.store import Store
 from srda_producers import Sender
-from srda_schemas import Embedding, LabelledImage, SrdaError
+from srda_schemas import Embedding, LabelledImage, SrdaError, now
 from tests import test_registry
 from tests.support import SRDA, messages, png, read_topic, running, small_backbone, wait_for
 from tests.test_registry import BY_GUID, bare
@@ -59,6 +61,21 @@ def test_one_takes_over_from_another_and_the_model_is_the_same(broker, topic, mo
     assert any(
         "is from 'test_resnet" in str(each) for each in Snapshot(store, manifest).dead_letters()
     )
+
+
+def test_a_models_own_weights_are_used_and_its_wish_for_no_pictures(topic, model, tmp_path):
+    spec, out = resolve(small_backbone(tmp_path)), f"{topic}-embedded"
+    small_backbone(tmp_path, seed=1)  # stands in for fine-tuning
+    weights, store = (file := tmp_path / "weights.safetensors").read_bytes(), Store(model)
+    file.unlink()
+    own = {"backbone": spec.adapted(weights), "weights": store.staged(0, "weights", weights)}
+    store.commit(Manifest(time=now(), pictures=False, **own), {})
+    with Sender(topic) as sender:
+        sender.send(png("dots"), "dots")
+    uncached = os.environ | {"SRDA_CACHE": str(tmp_path / "cache")}
+    with running(*SRDA, "embed", topic, out, "--model", model, env=uncached):
+        (passed,) = wait_for(lambda: read_topic(out, LabelledImage))
+    assert passed.embedding.backbone == own["backbone"].id and passed.picture is None
 
 
 @pytest.mark.parametrize("source", ["compact", "delete"])
