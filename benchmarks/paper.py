@@ -28,7 +28,7 @@ from srda_producers.sources import open_source
 class Result(NamedTuple):
     curve: Array  # (blocks, 2): top-5 and top-1 after each block, on the classes so far
     forgetting: float
-    seconds: float
+    seconds: float  # of CPU time
     kept_bytes: int
 
 
@@ -46,7 +46,7 @@ class Protocol(NamedTuple):
 
     def run(self, learn_and_test: Callable[[Array, Array], Array]) -> tuple[Array, float, float]:
         """The learner is given a block's places, and gives the scores of some test images."""
-        curve, by_block, start = [], [], time.perf_counter()
+        curve, by_block, start = [], [], time.process_time()
         for block, end in zip(self.blocks(self.learned), self.ends, strict=True):
             seen = np.flatnonzero(self.tested < end)
             scores, truth = learn_and_test(block, seen), self.tested[seen]
@@ -55,7 +55,7 @@ class Protocol(NamedTuple):
             by_block.append([right[own].mean() if len(own) else 0 for own in self.blocks(truth)])
         # How far each block's top-1 fell from its best, as Chaudhry et al. (2018) define it.
         forgetting = (np.max(by_block[:-1], axis=0) - by_block[-1])[:-1].mean()
-        return np.array(curve), forgetting, time.perf_counter() - start
+        return np.array(curve), forgetting, time.process_time() - start
 
 
 def paper(
@@ -87,18 +87,18 @@ def paper(
     threads = max(1, usable_cores() // jobs)
     setting = Setting(spec, pictures, protocol.learned, epochs, exemplars, threads)
 
-    start, base = time.perf_counter(), Offline(setting)
+    start, base = time.process_time(), Offline(setting)
     base.learn(protocol.blocks(protocol.learned)[0])
-    print(f"Base initialisation on {ends[0]} classes: {time.perf_counter() - start:.0f} s")
+    print(f"Base initialisation on {ends[0]} classes: {time.process_time() - start:.0f} CPU s")
     state = {name: each.cpu().numpy() for name, each in base.student.state_dict().items()}
 
     def embedded(pictures: list[bytes], labels: Array) -> Data:
         features = base.features(pictures, np.arange(len(pictures))).cpu().numpy()
         return Data(spec.network.embeddings(features), labels)
 
-    start = time.perf_counter()
+    start = time.process_time()
     learned, held = embedded(pictures, protocol.learned), embedded(queries, protocol.tested)
-    print(f"Embedding, which all the heads share: {time.perf_counter() - start:.0f} s", flush=True)
+    print(f"Embedding, for all the heads: {time.process_time() - start:.0f} CPU s", flush=True)
     with ProcessPoolExecutor(jobs, get_context("spawn"), _limit, (threads,)) as pool:
         networks = {
             name: pool.submit(_network, name, protocol, setting, state, queries)
@@ -111,7 +111,7 @@ def paper(
 
     heading(
         *("Method", "Ω_all top-5", "Ω_all top-1", "Final top-5", "Final top-1", "Forgetting"),
-        *("Seconds", "Kept, MB"),
+        *("CPU seconds", "Kept, MB"),
     )
     for name, (curve, forgetting, seconds, kept) in results.items():
         omega = [f"{each:.3f}" for each in (curve / results[OFFLINE].curve).mean(axis=0)]
