@@ -29,7 +29,8 @@ def training_set(source: PictureSource, seed: int = 0) -> TrainingSet:
     snapshot, held = source.snapshot, source.present.held
     width, half_life = snapshot.width, snapshot.manifest.half_life
     names = pa.array(snapshot.manifest.counts)
-    labels, times, trained = np.zeros(len(held), np.int32), np.zeros(len(held)), held.copy()
+    labels: Array = np.zeros(len(held), np.int32)
+    times, trained = np.zeros(len(held)), held.copy()
     for start, table in snapshot.ledger():
         places = np.flatnonzero(held[start : start + table.num_rows])
         table, places = table.take(places), start + places
