@@ -54,7 +54,7 @@ class Learner:
         self.kept = np.concatenate([self.kept, self._keep(numbers)])
 
     def features(self, pictures: list[bytes], numbers: Array) -> torch.Tensor:
-        return self.student.features(Views(pictures, self.setting.spec.network.size), numbers)
+        return self.student.features(Views(pictures, self.student.size), numbers)
 
     @torch.no_grad()
     def scores(self, pictures: list[bytes], numbers: Array) -> Array:
@@ -63,7 +63,7 @@ class Learner:
 
     def kept_bytes(self) -> int:
         """As the paper counts: images as raw pixels, and the backbone not at all."""
-        pixels = 3 * self.setting.spec.network.size**2
+        pixels = 3 * self.student.size**2
         return len(self.kept) * pixels + 4 * self.student.directions.numel()
 
     def _fresh(self) -> Student:

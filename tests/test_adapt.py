@@ -36,7 +36,7 @@ def backbone(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def from_the_first_layer(monkeypatch):
-    monkeypatch.setattr(fine_tune, "WITH_BATCH_NORM", fine_tune.Recipe(2e-3, size=0.4, layers=1))
+    monkeypatch.setattr(fine_tune, "WITH_BATCH_NORM", fine_tune.Recipe(2e-3, layers=1))
     monkeypatch.setattr(fine_tune, "EPOCHS", 4)
 
 

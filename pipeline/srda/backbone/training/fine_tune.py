@@ -25,14 +25,11 @@ from srda.stats.rows import Array, groups
 
 class Recipe(NamedTuple):
     rate: float  # AdamW's highest learning rate
-    size: float  # of a training view, as a share of the backbone's own
     layers: float  # the share of the network's layers, from its end, that are trained
 
 
-# A crop shows its subject enlarged, so a smaller view gives it the size that it will later have,
-# and takes half the time. A transformer takes only its own size, and needs far smaller steps.
-WITH_BATCH_NORM = Recipe(rate=7e-4, size=5 / 7, layers=0.6)
-OTHER = Recipe(rate=3e-5, size=1, layers=0.35)
+WITH_BATCH_NORM = Recipe(rate=4e-4, layers=0.4)
+OTHER = Recipe(rate=3e-5, layers=0.35)  # a transformer needs far smaller steps
 EPOCHS = 30  # the most; more only fit the training pictures better
 SCALE = 16  # of the cosines, before the softmax
 SMOOTHING = 0.1  # of the labels
@@ -52,7 +49,7 @@ class Student(torch.nn.Module):
         modules = list(self.network.modules())
         convolutional = any(isinstance(each, torch.nn.BatchNorm2d) for each in modules)
         self.recipe = WITH_BATCH_NORM if convolutional else OTHER
-        self.size = round(self.recipe.size * spec.network.size)
+        self.size = spec.network.size
         layers = [own for each in modules if (own := list(each.parameters(recurse=False)))]
         self.trained = [
             p for own in layers[-round(self.recipe.layers * len(layers)) :] for p in own
