@@ -72,10 +72,13 @@ def fit(cifar: Cifar, shop: Grocery, only: Only = "") -> None:
     closed = [Problem(*pair) for case in found for pair in _closed_sets(case)]
     opened = [Problem(_trimmed(case.rest, 0.8), case.validation) for case in found]
     tiny = [Problem(case.rest.first(2), case.validation) for case in found if whole(case)]
-    scoring = "allowance linear linear_decay own examples half_examples crowding examples_allowance flatten"
+    scoring = (
+        "allowance linear linear_decay own examples half_examples crowding examples_allowance "
+        "flatten ridge ridge_when_few half_trust"
+    )
     constants = FITTED
     for names, problems, error in [
-        (scoring + " ridge ridge_when_few half_trust", closed, Problem.log_loss),
+        (scoring, closed, Problem.log_loss),
         ("temperature temperature_when_few", closed, Problem.uncalibrated_loss),
         ("shrinking", tiny, Problem.calibrated_loss),
         ("familiar_examples", opened, Problem.novelty_error),

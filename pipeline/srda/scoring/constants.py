@@ -13,10 +13,10 @@ class Constants:
     ridge: float = 0.25
     ridge_when_few: float = 16.0
     # A mean of n rows is uncertain, so distances to it are divided by (1 + 1/n) ** allowance.
-    allowance: float = 0.8
+    allowance: float = 0.92
     # The least-squares score weighs linear × d / m ** linear_decay.
     linear: float = 5.0
-    linear_decay: float = 0.7
+    linear_decay: float = 0.61
     # A class of half_trust × d rows trusts its own covariance as much as the shared one.
     half_trust: float = 3.5
     # What its own covariance changes in its score counts own × √(1 + d/n) times.
@@ -32,7 +32,7 @@ class Constants:
     flatten: float = 0.3
     # With little to hold out, the temperature is temperature × d × (1 + temperature_when_few / m).
     temperature: float = 0.036
-    temperature_when_few: float = 3.0
+    temperature_when_few: float = 4.2
     # A class of two or three is much worse with a row held out, as 1 + shrinking / n².
     shrinking: float = 0.3
     # The share of the nearest examples in familiarity. The rest is the distance to the mean.

@@ -22,7 +22,8 @@ def array_file(array: Any) -> bytes:
         array = array.float() if array.is_floating_point() else array
         array = array.numpy()
     values = _channels_last(np.asarray(array))
-    check_shape(*values.shape[:2], values.shape[2] * values.itemsize)
+    height, width, channels = values.shape
+    check_shape(width, height, channels * values.itemsize)
     if (eight := _as_bytes(values)) is not None:
         return encoded(Image.fromarray(eight[..., 0] if eight.shape[2] == 1 else eight), "PNG")
     import tifffile

@@ -221,6 +221,6 @@ def _has_every_pixel(jpeg: bytes) -> bool:
             checksums.add(zlib.crc32(image.tobytes()))
             # Cut just before a restart marker, it skips the filler and leaves the rest grey.
             corner = image.getpixel((image.width - 1, image.height - 1))
-            if b"\xff\xdd\0\4" in jpeg and np.all(np.equal(corner, 128)):
+            if b"\xff\xdd\0\4" in jpeg and np.all(np.asarray(corner) == 128):
                 return False
     return len(checksums) == 1

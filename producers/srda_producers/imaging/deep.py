@@ -68,7 +68,7 @@ class Deep(NamedTuple):
             strip[..., :colours] = 1 - shades if self.inverted else shades
             strip[..., colours:] /= opaque
             out[top : top + rows] = (np.nan_to_num(strip).clip(0, 1) * 255).round()
-        return Image.fromarray(out[..., 0] if out.shape[2] == 1 else out)
+        return Image.fromarray(out[..., 0] if out.shape[-1] == 1 else out)
 
     def reduced(self, size: tuple[int, int], window: tuple[float, float]) -> bytes:
         """A smaller TIFF with the same kind of values, which asks to be shown in `window`."""
