@@ -27,6 +27,11 @@ SLOWEST = ["test_faults", "test_outages", "test_install", "test_pyflink", "test_
 os.environ.setdefault("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1")
 
 
+def pytest_make_parametrize_id(val, argname):
+    """Bytes may hold the time, and all workers must give a test the same name."""
+    return argname if isinstance(val, bytes) else None
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """A worker takes a whole file, or all that needs the Flink session, so a fixture is made once.

@@ -34,14 +34,16 @@ class Constants:
     temperature: float = 0.036
     temperature_when_few: float = 4.2
     # A class of two or three is much worse with a row held out, as 1 + shrinking / n².
-    shrinking: float = 0.3
+    shrinking: float = 0.19
     # The share of the nearest examples in familiarity. The rest is the distance to the mean.
+    # It is kept below the fitted 0.85, at which more unrelated photographs pass for known.
     familiar_examples: float = 0.7
-    # Their allowance there is larger, so that a new class's images are not called unknown.
+    # Their allowance there. It is kept above the fitted 0.56, at which the images of a small class
+    # among large ones are too often called unknown.
     familiar_allowance: float = 0.9
     # Look-alikes are within a multiple of the squared distance between neighbours by chance:
     # `plain_cut` where images were taken one by one, and `burst_cut` where in bursts.
-    plain_cut: float = 0.35
+    plain_cut: float = 0.25
     burst_cut: float = 1.3
 
 
