@@ -37,7 +37,6 @@ def backbone(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def from_the_first_layer(monkeypatch):
     monkeypatch.setattr(fine_tune, "WITH_BATCH_NORM", fine_tune.Recipe(2e-3, layers=1))
-    monkeypatch.setattr(fine_tune, "EPOCHS", 4)
 
 
 def tinted(label, seed):
@@ -150,8 +149,9 @@ def test_whole_groups_are_held_out_and_never_those_that_were_trained_on(seed):
     split = comparison.split(labels, group, used, seed)
 
     assert not np.isin(group[split.held], group[~split.held | used]).any()
-    assert len(split.held_classes) == 3 and split.held_groups >= comparison.MIN_GROUPS
+    assert len(split.held_classes) == 9 and split.held_groups >= comparison.MIN_GROUPS
     assert set(labels) - set(labels[~split.held]) == set(split.held_classes)
+    assert set(labels[~split.spared]) == set(labels)
 
 
 def test_a_gain_counts_only_if_luck_cannot_explain_it_and_other_classes_are_unharmed():

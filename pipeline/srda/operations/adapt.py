@@ -26,6 +26,8 @@ from srda.store.tables import HALF
 from srda_schemas import ImageRequest, SrdaError
 
 MINUTES = 4.0
+EPOCHS = 9  # the most; more only fit the training pictures better
+FIRST_ROUND = 1 / 3  # its share of the epochs and of the time
 _EMBED_BATCH = 256
 
 
@@ -59,11 +61,12 @@ def adapt(
         with rebuild.pinned_source(old, target) as (source, origin):
             progress("Choosing the images", 0)
             snapshot, images = source.snapshot, training_set(source)
-            trial = _Trial(snapshot, images, threads or usable_cores(), stop, progress)
-            found, weights = trial.run(60 * minutes)
+            training = _Training(snapshot, images, minutes, threads, stop, progress)
+            found, weights = training.first_round()
             if not found.adapted_wins:
                 return Adapted(found, None)
-            trained = np.union1d(images.trained, images.numbers[~trial.split.held])
+            weights = training.second_round(weights)
+            trained = np.union1d(images.trained, images.numbers[~training.split.spared])
             spec = snapshot.manifest.backbone.adapted(weights)
             rebuild.begin(snapshot, origin, target, spec, weights, trained)
     return Adapted(found, rebuild.finish(old, target, threads, runner, stop, progress))
@@ -77,20 +80,22 @@ def _require_trainable(spec: BackboneSpec) -> None:
         )
 
 
-class _Trial:
-    """Train on most of the images, and compare the two backbones on the rest."""
+class _Training:
+    """A short round that holds much out tells whether adapting helps. A longer one then uses it."""
 
     def __init__(
         self,
         snapshot: Snapshot,
         images: TrainingSet,
-        threads: int,
+        minutes: float,
+        threads: int | None,
         stop: threading.Event | None,
         progress: Progress,
     ) -> None:
         self._spec = snapshot.manifest.backbone
         self._files = backbone_files(snapshot.store, snapshot.manifest)
-        self._images, self._threads, self._stop, self._progress = images, threads, stop, progress
+        self._images, self._seconds, self._threads = images, 60 * minutes, threads or usable_cores()
+        self._stop, self._progress = stop, progress
         used = np.isin(images.numbers, images.trained)
         self.split = comparison.split(images.labels, images.groups, used)
         if not images.labels.any() or self.split.held_groups < comparison.MIN_GROUPS:
@@ -100,38 +105,44 @@ class _Trial:
                 "that the backbone has not been trained on"
             )
 
-    def run(self, seconds: float) -> tuple[Comparison, bytes]:
+    def first_round(self) -> tuple[Comparison, bytes]:
         """The weights are empty if the frozen backbone leaves nothing to gain."""
         split, rows = self.split, self._images.rows
         frozen = comparison.right_answers(rows, split)
         unchanged = comparison.compare(frozen, frozen, split)
         if unchanged.overall.frozen > 1 - comparison.MIN_GAIN:
             return unchanged, b""
-        weights = self._train(seconds)
+        weights = self._train(self._spec, self._files, ~split.held, FIRST_ROUND)
         adapted = comparison.right_answers(replace(rows, vectors=self._embed(weights)), split)
         return comparison.compare(frozen, adapted, split), weights
 
-    def _train(self, seconds: float) -> bytes:
-        from srda.backbone.training.fine_tune import EPOCHS, best_device, fine_tuned
+    def second_round(self, weights: bytes) -> bytes:
+        return self._train(*self._with(weights), ~self.split.spared, 1 - FIRST_ROUND)
+
+    def _with(self, weights: bytes) -> tuple[BackboneSpec, BackboneFiles]:
+        return self._spec.adapted(weights), BackboneFiles(weights=lambda: weights)
+
+    def _train(self, spec: BackboneSpec, files: BackboneFiles, among: Array, share: float) -> bytes:
+        from srda.backbone.training.fine_tune import best_device, fine_tuned
         from srda.backbone.training.loop import Step, one_cycle
 
-        places = np.flatnonzero(~self.split.held)
+        places = np.flatnonzero(among)
         labels = np.unique(self._images.labels[places], return_inverse=True)[1]
         pictures = [self._images.pictures[at] for at in places]
         device = "CPU" if best_device() == "cpu" else "GPU"
         doing = f"Training on {len(places):,} images, on the {device}"
 
         def steps() -> Iterator[Step]:
-            for step in one_cycle(np.arange(len(places)), EPOCHS, seconds):
+            for step in one_cycle(np.arange(len(places)), share * EPOCHS, share * self._seconds):
                 self._report(doing, step.done)
                 yield step
 
-        return fine_tuned(self._spec, self._files, pictures, labels, steps, self._threads)
+        return fine_tuned(spec, files, pictures, labels, steps, self._threads)
 
     def _embed(self, weights: bytes) -> Array:
         """As the new model would."""
-        files, pictures = BackboneFiles(weights=lambda: weights), self._images.pictures
-        embedder, parts = Embedder(self._spec.adapted(weights), self._threads, files), []
+        (spec, files), pictures = self._with(weights), self._images.pictures
+        embedder, parts = Embedder(spec, self._threads, files), []
         for start in range(0, len(pictures), _EMBED_BATCH):
             self._report("Comparing the backbones", start / len(pictures))
             batch = pictures[start : start + _EMBED_BATCH]

@@ -8,13 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from srda.scoring.holdout import FOLDS, scores_of
+from srda.scoring.holdout import scores_of
 from srda.scoring.rule import Rule
 from srda.stats.classes import Classes, pool
 from srda.stats.moments import Moments
 from srda.stats.rows import Array, Rows, groups
 
-HELD_CLASSES = 0.1  # their share
+HELD_CLASSES = 0.3  # their share
+FOLDS = 2  # a class that has lost half of its groups shows a difference sooner than a full one
 HELD_GROUPS = 0.1, 0.25  # their least and greatest share; the greater is for small models
 HELD_IMAGES = 200  # that the held-out groups should come to
 MIN_GROUPS = 12  # held out; fewer could not tell a gain from luck
@@ -27,8 +28,13 @@ class Split(NamedTuple):
 
     labels: Array  # (n,) from 0
     groups: Array  # (n,) from 0; no group has two labels
-    held: Array  # (n,) bool: kept out of training
-    held_classes: Array  # the labels of which nothing is trained on
+    spared: Array  # (n,) bool: groups that are never trained on, which calibration needs too
+    held_classes: Array  # the labels that are not trained on before the comparison
+
+    @property
+    def held(self) -> Array:
+        """A mask (n,) of the images on which the backbones are compared."""
+        return self.spared | np.isin(self.labels, self.held_classes)
 
     @property
     def held_groups(self) -> int:
@@ -70,27 +76,26 @@ def split(labels: Array, group: Array, used: Array, seed: int = 0) -> Split:
     # Without one very large class, such as a factory's "OK", training would learn another task.
     fit = (np.bincount(labels, used) == 0) & (sizes <= 2 * np.median(sizes))
     fit &= np.bincount(label_of, free) > 0
-    classes = random.permutation(np.flatnonzero(fit))[: round(HELD_CLASSES * len(sizes))]
-    held = np.isin(label_of, classes)
+    classes = random.permutation(np.flatnonzero(fit))[: int(HELD_CLASSES * len(sizes))]
 
     share = np.clip(HELD_IMAGES / len(labels), *HELD_GROUPS)
-    wanted, room = share * group_sizes[~held].sum(), sizes // 2
-    for at in random.permutation(np.flatnonzero(free & ~held)):
+    spared, wanted, room = np.zeros_like(free), share * len(labels), sizes // 2
+    for at in random.permutation(np.flatnonzero(free)):
         if wanted > 0 and group_sizes[at] <= room[label_of[at]]:
-            held[at], wanted = True, wanted - group_sizes[at]
+            spared[at], wanted = True, wanted - group_sizes[at]
             room[label_of[at]] -= group_sizes[at]
-    return Split(labels, group, held[group], classes)
+    return Split(labels, group, spared[group], classes)
 
 
 def right_answers(rows: Rows, split: Split) -> Array:
-    """For each held-out image, whether a model of all the images but its group knows its class."""
+    """For each held-out image, whether a model without its fold of groups knows its class."""
     by_class = groups(split.labels, split.labels.max() + 1)
     moments = [Moments.of(rows[own]) for own in by_class]
     width = rows.vectors.shape[1]
     classes = Classes([each.centre for each in moments], moments.__getitem__, pool(moments, width))
-    folds = np.full(len(rows), -1)
+    folds, tested = np.full(len(rows), -1), split.held
     for own in by_class:
-        own = own[split.held[own]]
+        own = own[tested[own]]
         folds[own] = np.unique(split.groups[own], return_inverse=True)[1] % FOLDS
     right = np.zeros(len(rows), bool)
     for fold in np.unique(folds[folds >= 0]):
@@ -98,7 +103,7 @@ def right_answers(rows: Rows, split: Split) -> Array:
         held = {k: rows[own[out[own]]] for k, own in enumerate(by_class) if out[own].any()}
         scores = scores_of(classes.without(held), Rule(), rows.vectors[out]).classes
         right[out] = scores.argmax(axis=1) == split.labels[out]
-    return right[split.held]
+    return right[tested]
 
 
 def compare(frozen: Array, adapted: Array, split: Split) -> Comparison:

@@ -30,7 +30,6 @@ class Recipe(NamedTuple):
 
 WITH_BATCH_NORM = Recipe(rate=4e-4, layers=0.4)
 OTHER = Recipe(rate=3e-5, layers=0.35)  # a transformer needs far smaller steps
-EPOCHS = 30  # the most; more only fit the training pictures better
 SCALE = 16  # of the cosines, before the softmax
 SMOOTHING = 0.1  # of the labels
 HEAD_RATE = 1e-3
