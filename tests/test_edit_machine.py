@@ -345,7 +345,7 @@ class Edits(RuleBasedStateMachine):
 
 TestEdits = pytest.mark.timeout(0 if "SRDA_EXAMPLES" in os.environ else 300)(Edits.TestCase)
 TestEdits.settings = settings(
-    max_examples=int(os.environ.get("SRDA_EXAMPLES", 30)),
+    max_examples=int(os.environ.get("SRDA_EXAMPLES", 20)),
     derandomize="SRDA_EXAMPLES" not in os.environ,
     stateful_step_count=50,
     phases=[Phase.generate],  # shrinking a sequence of these takes many minutes

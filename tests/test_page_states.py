@@ -71,9 +71,11 @@ def test_paging_searching_and_changing_many_by_mouse_and_keyboard(page, taught):
     select(page, 0)
     button(page, "Remove").dblclick()
     message = said(page, "removed from")
+    expect(page.locator(".pager")).to_contain_text("of 109")
     assert taught.classes["c0"] == 109
     press(message, "Undo")
     said(page, "Undo, 1 image: learned")
+    expect(page.locator(".pager")).to_contain_text("of 110")
 
     select(page, 1)
     select(page, 5, modifiers=["Shift"])

@@ -60,7 +60,7 @@ def test_a_model_moves_through_every_engine(flink_session, prism, topic, model):
 def test_an_embedded_cluster_is_on_loopback_and_ends_with_a_killed_command(topic, model):
     send(topic, stream := records(0, 100))
     command = ["learn", topic, "--model", model, "--backbone", EXTERNAL, "--runner", "pyflink"]
-    started, listening = set(), set()
+    started, first_seen, listening = set(), {}, set()
     with running(*SRDA, *command) as learner:
 
         def has_learned():
@@ -68,8 +68,12 @@ def test_an_embedded_cluster_is_on_loopback_and_ends_with_a_killed_command(topic
             for child in psutil.Process(learner.pid).children(recursive=True):
                 with suppress(psutil.NoSuchProcess):
                     started.add(child)
-                    sockets = child.net_connections()
-                    listening.update(each.laddr for each in sockets if each.status == "LISTEN")
+                    # To find a free port, Flink binds one on every interface and closes it at once.
+                    for each in child.net_connections():
+                        key = child.pid, each.fd, each.laddr
+                        since = first_seen.setdefault(key, time.monotonic())
+                        if each.status == "LISTEN" and time.monotonic() > since + 1:
+                            listening.add(each.laddr)
             return images_in(model) == 100
 
         wait_for(has_learned, 240)

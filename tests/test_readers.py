@@ -10,6 +10,7 @@ from srda import Classifier, Model
 from srda.inference.head_cache import HeadCache
 from srda.operations import maintenance
 from srda.serving.app import create_app
+from srda.serving.service import Options
 from srda.store.jobs import LEARN, Jobs
 from srda.store.store import Store
 from srda_schemas import ImageRequest, SrdaError, now
@@ -58,7 +59,7 @@ def test_a_live_head_follows_the_weight_under_a_half_life(model, monkeypatch):
 def test_an_unexpected_error_shows_in_readiness_and_does_not_end_the_following(model, monkeypatch):
     opened = Model(model, backbone=EXTERNAL, live=True)
     opened.submit(records(0, 30))
-    client = TestClient(create_app(opened, None, False), "http://localhost")
+    client = TestClient(create_app(opened, None, Options()), "http://localhost")
     assert client.get("/readyz").status_code == 200
     with monkeypatch.context() as broken:
         broken.setattr(HeadCache, "_refresh", lambda *_: 1 / 0)

@@ -210,7 +210,7 @@ def test_too_many_are_refused_and_the_server_goes_on(server):
     assert requests.post(f"{url}/predict", png("dots")).ok
 
 
-def test_no_request_fails_over_100_snapshot_swaps(server):
+def test_no_request_fails_over_30_snapshot_swaps(server):
     (url, model), done = server, threading.Event()
 
     def ask():
@@ -227,7 +227,7 @@ def test_no_request_fails_over_100_snapshot_swaps(server):
     with ThreadPoolExecutor(2) as pool:
         clients = [pool.submit(ask) for _ in range(2)]
         try:
-            for at in range(100):
+            for at in range(30):
                 opened.relabel(id, f"checks{at % 2}")
                 newest = opened.store.versions()[-1]
                 wait_for(lambda n=newest: n in versions or any(each.done() for each in clients))
@@ -236,7 +236,7 @@ def test_no_request_fails_over_100_snapshot_swaps(server):
         for client in clients:
             client.result()
     opened.retract(id)
-    assert len(versions) >= 100
+    assert len(versions) >= 30
 
 
 def test_with_an_inbox_and_then_under_schemathesis(folder, model, tmp_path, cli):

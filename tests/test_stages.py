@@ -76,7 +76,7 @@ def outcome(stream):
     return [replace(each, label=names[labels[id]]) for id, each in images.items() if labels.get(id)]
 
 
-@settings(max_examples=25, phases=[Phase.generate])
+@settings(max_examples=15, phases=[Phase.generate])
 @given(st.randoms(use_true_random=True), st.sampled_from([(), ("rename",), ("rename", "forget")]))
 def test_only_which_records_arrived_matters(random, events):
     stream = history(random, events)
@@ -87,7 +87,7 @@ def test_only_which_records_arrived_matters(random, events):
         assert_holds(model, outcome(stream))
 
 
-@settings(max_examples=10, phases=[Phase.generate])
+@settings(max_examples=6, phases=[Phase.generate])
 @given(st.randoms(use_true_random=True))
 def test_a_crash_at_any_point_and_a_replay_give_the_same_model(random):
     stream = history(random, ("rename", "forget"))

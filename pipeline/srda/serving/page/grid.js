@@ -8,7 +8,7 @@ export class Grid {
   node = el("ul.grid", { onkeydown: (event) => this.#key(event) });
   selected = new Map(); // images by id
   #images = [];
-  #anchor = 0; // where a range begins
+  #anchor; // the id at which a range begins; its place may change as images come and go
   #options;
 
   // While nothing is selected a click calls `open`, if there is one. `where` keeps the pictures.
@@ -43,10 +43,11 @@ export class Grid {
     const { open, where, captionOf } = this.#options;
     const name = fileName(image);
     const toggle = (event) => {
-      const at = this.#images.findIndex((each) => each.id === image.id);
-      const from = event.shiftKey ? this.#anchor : at;
+      const placeOf = (id) => this.#images.findIndex((each) => each.id === id);
+      const [at, anchor] = [placeOf(image.id), placeOf(this.#anchor)];
+      const from = event.shiftKey && anchor >= 0 ? anchor : at;
       const range = this.#images.slice(Math.min(from, at), Math.max(from, at) + 1);
-      this.#anchor = at;
+      this.#anchor = image.id;
       this.select(range, !this.selected.has(image.id));
     };
     const tile = el("button.tile", { type: "button", tabIndex: -1, ariaLabel: name });
