@@ -49,10 +49,10 @@ class Data(NamedTuple):
         return self.take(self.ranks() < np.maximum(kept, 1)[self.y])
 
     def split(self, share: float) -> tuple["Data", "Data"]:
-        """A random share of each class is the second."""
-        mixed = self.take(np.random.default_rng(0).permutation(len(self.y)))
-        held = mixed.ranks() < share * np.bincount(self.y)[mixed.y]
-        return mixed.take(~held), mixed.take(held)
+        """A random share of each class is the second. Both keep the order, which regimes go by."""
+        order, held = np.random.default_rng(0).permutation(len(self.y)), np.empty(len(self.y), bool)
+        held[order] = self.take(order).ranks() < share * np.bincount(self.y)[self.y[order]]
+        return self.take(~held), self.take(held)
 
     def few_new(self, seed: int, size: int, other: "Data") -> tuple["Data", "Data"]:
         """Forty whole classes and ten of so many images, numbered so; and `other` of the same."""

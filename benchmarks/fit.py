@@ -83,7 +83,8 @@ def fit(cifar: Cifar, shop: Grocery, only: Only = "") -> None:
         ("shrinking", tiny, Problem.calibrated_loss),
         ("familiar_examples", opened, Problem.novelty_error),
         ("familiar_allowance", tiny, Problem.unknown_error),
-        ("plain_cut burst_cut", opened, Problem.unknown_error),
+        ("plain_cut", closed, Problem.calibrated_loss),
+        ("burst_cut", opened, Problem.unknown_error),
     ]:
         constants = descend(constants, names.split(), problems, error)
     heading("Constant", "Now", "Fitted")

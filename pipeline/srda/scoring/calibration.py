@@ -67,26 +67,31 @@ class Calibration(NamedTuple):
 
 
 def calibrate(classes: Classes, rule: Rule, constants: Constants = FITTED) -> Calibration:
-    scores, truths, known = [], [], [np.empty(0)]
+    scores, truth, known = _held_out(classes, rule, constants)
+    if rule.alpha is not None:
+        return Calibration(1.0, np.sort(known))
+    temperature = usual_temperature(classes, constants)
+    if len(truth):
+        temperature = fit_temperature(scores, truth, temperature)
+    if len(known) < TOO_FEW:
+        known = np.concatenate([known, _stand_ins(classes, rule)])
+    return Calibration(temperature, np.sort(known))
+
+
+def _held_out(classes: Classes, rule: Rule, constants: Constants) -> tuple[Array, Array, Array]:
+    """The scores (n, classes), classes (n,) and familiarity (n,) of a sample of learned rows."""
+    parts = [(np.empty((0, len(classes.centres))), np.empty(0, np.intp), np.empty(0))]
     for trial in sampled(classes, SAMPLE, constants):
         try:
             found = trial.scores(rule, constants)
         except np.linalg.LinAlgError:  # the paper's rule, left with too few rows
             continue
-        scores.append(found.classes / _harder(trial, constants)[:, None])
-        truths.append(trial.truth)
-        known.append(found.familiarity)
-        if sum(map(len, truths)) >= ENOUGH:
+        scores = found.classes / _harder(trial, constants)[:, None]
+        parts.append((scores, trial.truth, found.familiarity))
+        if sum(len(part[1]) for part in parts) >= ENOUGH:
             break
-    temperature = 1.0
-    if rule.alpha is None:
-        temperature = usual_temperature(classes, constants)
-        if scores:
-            truth = np.concatenate(truths)
-            temperature = fit_temperature(np.concatenate(scores), truth, temperature)
-        if sum(map(len, known)) < TOO_FEW:
-            known.append(_stand_ins(classes, rule))
-    return Calibration(temperature, np.sort(np.concatenate(known)))
+    scores, truth, known = map(np.concatenate, zip(*parts, strict=True))
+    return scores, truth, known
 
 
 def _harder(trial: Trial, constants: Constants) -> Array:

@@ -43,7 +43,7 @@ class Constants:
     familiar_allowance: float = 0.9
     # Look-alikes are within a multiple of the squared distance between neighbours by chance:
     # `plain_cut` where images were taken one by one, and `burst_cut` where in bursts.
-    plain_cut: float = 0.25
+    plain_cut: float = 0.92
     burst_cut: float = 1.3
 
 

@@ -16,6 +16,7 @@ from srda.stats.rows import Array, Rows
 # taken in bursts 0.5 to 0.65.
 PLAIN_RATIO, BURST_RATIO = 0.8, 0.62
 _HIGHEST_CUT = 0.95  # any higher, and most of a class is one group
+_CUT_FOR_TINY_CLASSES = 0.25  # of three rows or fewer, which cannot show what chance is
 _BEYOND_TWINS = 16  # a neighbour this far down the list is seldom from the same burst
 _CLUSTERED = 1024  # rows of a class; each further one joins the group of the nearest of these
 _PROBED_CLASSES, _PROBED_ROWS = 24, 512
@@ -69,7 +70,7 @@ def _cut(rows: Mapping[int, Rows], constants: Constants) -> float:
     large = sorted((own for own in rows.values() if len(own) >= 4), key=lambda own: own[:1].keys())
     classes = [_centred(own.vectors[:_PROBED_ROWS]) for own in large[:_PROBED_CLASSES]]
     if not classes:
-        return constants.plain_cut
+        return _CUT_FOR_TINY_CLASSES
     pool = np.concatenate([each[: 4 * _PROBED_ROWS // len(classes)] for each in classes])
     mixtures = product(signs(max(map(len, classes)) + len(classes), len(pool)), pool.T)
     twins, _ = np.transpose([_nearness(each) for each in classes])
