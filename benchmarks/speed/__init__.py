@@ -27,6 +27,7 @@ PARTS = {
     "backlog": stream.backlog,
     "imagenet": scale.imagenet,
     "small-classes": scale.small_classes,
+    "thousand-classes": scale.thousand_classes,
     "http": http.serving,
 }
 

@@ -12,9 +12,12 @@ from tests.support import SRDA, running
 
 from benchmarks.models import external, model_of, records_of, synthetic
 from benchmarks.speed import stock
+from benchmarks.speed.stream import live
 from benchmarks.speed.timing import learn_command, megabytes, size_of
 from benchmarks.table import heading, line
 from srda import learn
+from srda.backbone.names import resolve
+from srda.backbone.spec import DEFAULT_BACKBONE
 from srda.local.broker import Broker
 from srda.operations import maintenance
 from srda.stages import embed
@@ -96,3 +99,17 @@ def small_classes(_: object, scratch: Path) -> None:
     heading("10,000 classes of 10", "MB")
     line("On disk, with the ledger", size_of(model))
     line("A server's head", _head_megabytes(model, scratch))
+
+
+def thousand_classes(photos: list[bytes], scratch: Path) -> None:
+    """A hundred embeddings in each, passed off as the default backbone's. They have no pictures."""
+    width = resolve(DEFAULT_BACKBONE).width
+    model_of(model := scratch / "model", synthetic(100_000, 1000, width), DEFAULT_BACKBONE)
+    maintenance.compact(model)
+    heading("1,000 classes of 100", "")
+    line("On disk, with the ledger, MB", size_of(model))
+    line("A server's head, MB", _head_megabytes(model, scratch))
+    with Broker(scratch / "kafka") as broker, live(broker.url("new"), model, photos, []) as teach:
+        waits = [teach(f"new {at}", 20) for at in range(10)]
+    line("Until a new class of 20 is predicted: median, s", float(np.median(waits)))
+    line("The longest, s", max(waits))

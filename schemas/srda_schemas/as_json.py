@@ -99,7 +99,8 @@ def _box(value: Any) -> Box:
 
 def _change(value: dict[str, Any]) -> Change:
     """An id made up here would differ each time the record is read."""
-    return Change(**{"id": ""} | value)
+    fields: dict[str, Any] = {"id": ""} | value
+    return Change(**fields)
 
 
 def _embedding(value: dict[str, Any]) -> Embedding:

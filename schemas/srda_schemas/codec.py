@@ -151,7 +151,7 @@ class Codec(Generic[Record]):
         return record
 
     def _from_fields(self, given: dict[str, Any], image: bytes | None = None) -> Record:
-        fields = {"timestamp": 0} | record_fields(self._kind, given)
+        fields: dict[str, Any] = {"timestamp": 0} | record_fields(self._kind, given)
         raw: dict[str, Any] = {"image": image} if image else {}
         try:
             record = self._kind(**fields, **raw)

@@ -26,8 +26,8 @@ from srda.store.tables import HALF
 from srda_schemas import ImageRequest, SrdaError
 
 MINUTES = 4.0
-EPOCHS = 9  # the most; more only fit the training pictures better
-FIRST_ROUND = 1 / 3  # its share of the epochs and of the time
+EPOCHS = 16  # the most
+FIRST_ROUND = 3 / 16  # its share of the epochs and of the time
 _EMBED_BATCH = 256
 
 
