@@ -54,4 +54,5 @@ FITTED = Constants()
 USUAL_DISTANCES = {
     ("mobilenetv3_large_100", 960): 0.08,
     ("resnet18", 512): 0.19,
+    ("vit_small_patch14_dinov2", 384): 0.7,  # above its median of 0.5, since it varies widely
 }
