@@ -119,6 +119,7 @@ class _Tuner:
 
     def run(self, rule: Rule, targets: Targets) -> Tuning:
         asked = targets.precision is not None or targets.normal is not None
+        # The model has an operating point that this call does not ask for.
         kept = (rule.accept and not targets.precision) or (rule.alarm and not targets.normal)
         # Images of one class say nothing about telling it from others.
         varied = len(np.unique(self._truth[self._known])) >= min(2, len(self._labels))
@@ -146,11 +147,9 @@ class _Tuner:
         if len(self._labels) < 2:
             return tuning
         known = [
-            Trial(
-                each.classes, each.vectors[each.truth != UNSEEN], each.truth[each.truth != UNSEEN]
-            )
-            for each in self._trials
-            if (each.truth != UNSEEN).any()
+            Trial(classes, vectors[seen], truth[seen])
+            for classes, vectors, truth, _ in self._trials
+            if (seen := truth != UNSEEN).any()
         ]
         old = tuning.rule
         found = tune(known, self._labels, old)
@@ -166,10 +165,8 @@ class _Tuner:
         if targets.precision:
             probability, right = np.exp(logs.max(axis=1)), logs.argmax(axis=1) == self._truth
             accept = accept_from(probability * ~unknown, right, targets.precision)
-            accepted, rule = (
-                ~unknown & (probability >= accept.probability),
-                replace(rule, accept=accept),
-            )
+            accepted = ~unknown & (probability >= accept.probability)
+            rule = replace(rule, accept=accept)
             tuning = tuning._replace(
                 precision=Share.of(right[accepted]), coverage=Share.of(accepted)
             )

@@ -1,4 +1,4 @@
-"""Every fitted number of the default rule. docs/accuracy.md gives the formulas.
+"""Every fitted number of the default rule. docs/accuracy.md describes its parts.
 
 `python -m benchmarks fit` fits them again, on validation images of all the benchmark's data sets.
 In the comments d is the number of features, n a class's size, and m the typical class size.
