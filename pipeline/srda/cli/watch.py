@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 import numpy as np
 
 from srda.cli.terminal import count, holdings, progress, say
+from srda.local.threads import alongside
 from srda.store.manifest import Manifest
 from srda.store.snapshot import Snapshot
 from srda.store.store import Store
@@ -21,7 +22,7 @@ MANY_CLASSES = 1000
 def watching(store: Store) -> Iterator[None]:
     """Show progress, and name the images that are rejected or moved."""
     first = seen = store.manifest() if store.versions() else None
-    done, warned = threading.Event(), False
+    warned = False
 
     def look(manifest: Manifest) -> None:
         nonlocal seen, warned
@@ -40,7 +41,7 @@ def watching(store: Store) -> Iterator[None]:
             say(f"{count(len(counts), 'class')}, nearly all of one image: are the labels ids?")
             warned = True
 
-    def watch() -> None:
+    def watch(done: threading.Event) -> None:
         last = False
         while not last:
             last = done.wait(0.5)
@@ -49,13 +50,8 @@ def watching(store: Store) -> Iterator[None]:
 
     with progress() as bar:
         task = bar.add_task("Starting", total=None)
-        thread = threading.Thread(target=watch, daemon=True)
-        thread.start()
-        try:
+        with alongside(watch):
             yield
-        finally:
-            done.set()
-            thread.join()
 
 
 def say_some(verb: str, things: Sequence[object], where: str) -> None:

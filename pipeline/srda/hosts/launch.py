@@ -13,6 +13,7 @@ from srda.hosts.plan import Cluster, JobFailed, Plan, Worker
 from srda.hosts.prefetch import PrefetchingSource, Recipe
 from srda.hosts.resource import Resource
 from srda.hosts.runners import Runner
+from srda.local.threads import alongside
 from srda.stages.partitioner import work_waits
 from srda.stages.protocols import Metrics, Step, Work
 from srda.store.jobs import LEARN, Job, Jobs
@@ -110,22 +111,16 @@ class Launch:
     @contextmanager
     def _stopping(self, jobs: Jobs, job: Job) -> Iterator[None]:
         """Pass a stop on through the store, where the reader looks for it."""
-        over = threading.Event()
 
-        def watch() -> None:
+        def watch(over: threading.Event) -> None:
             while not self._stop.is_set():
                 if over.wait(0.05):
                     return
             with suppress(OSError):
                 jobs.signal(job, "stop")
 
-        thread = threading.Thread(target=watch, daemon=True)
-        thread.start()
-        try:
+        with alongside(watch):
             yield
-        finally:
-            over.set()
-            thread.join()
 
 
 def _cluster(runner: Runner) -> Cluster | None:

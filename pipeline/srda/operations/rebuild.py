@@ -19,6 +19,7 @@ from srda.hosts.launch import Launch
 from srda.hosts.resource import Resource
 from srda.hosts.runners import Runner
 from srda.inference.head_cache import with_present_names
+from srda.local.threads import alongside
 from srda.operations.maintenance import pin, unpin
 from srda.scoring.rule import Rule
 from srda.stages.accumulate import Accumulate
@@ -202,10 +203,8 @@ def _open(snapshot: Snapshot, copied: Manifest) -> Manifest:
         raise SrdaError("the old model's ledger disagrees with its classes; run `srda check` on it")
     version, trained = last.version + 1, None
     if last.trained:  # only now do these rows have the vectors by which calibration knows them
-        numbers, keys = numbers_from(snapshot.file(last.trained)), []
-        for start, table in snapshot.ledger():
-            own = numbers[(start <= numbers) & (numbers < start + table.num_rows)] - start
-            keys.append(rows_of(table.take(own), snapshot.width, None).keys())
+        tables = snapshot.numbered(numbers_from(snapshot.file(last.trained)))
+        keys = [rows_of(table, snapshot.width, None).keys() for table in tables]
         trained = store.staged(version, "trained", numbers_bytes(np.concatenate(keys), "keys"))
     manifest = last.successor(
         rebuilding=None,
@@ -230,18 +229,12 @@ def _contents(manifest: Manifest) -> tuple[object, ...]:
 @contextmanager
 def _reporting(target: Store, images: int, progress: Progress) -> Iterator[None]:
     """By the copy's snapshots, which works on any runner."""
-    over = threading.Event()
 
-    def watch() -> None:
+    def watch(over: threading.Event) -> None:
         while not over.wait(0.5):
             with suppress(SrdaError, OSError):  # the job reports its own errors
                 progress("Rebuilding", target.manifest().images / images)
 
     progress("Rebuilding", 0)
-    thread = threading.Thread(target=watch, daemon=True)
-    thread.start()
-    try:
+    with alongside(watch):
         yield
-    finally:
-        over.set()
-        thread.join()

@@ -40,10 +40,7 @@ def training_set(source: PictureSource, seed: int = 0) -> TrainingSet:
     numbers = np.flatnonzero(held)
     numbers = numbers[chosen(labels[numbers], times[numbers], np.random.default_rng(seed))]
 
-    table = pa.concat_tables(
-        table.take(numbers[(start <= numbers) & (numbers < start + table.num_rows)] - start)
-        for start, table in snapshot.ledger()
-    )
+    table = pa.concat_tables(snapshot.numbered(numbers))
     rows = rows_of(table, width, half_life)
     labels = np.unique(labels[numbers], return_inverse=True)[1]
     by_class, group = groups(labels, labels.max() + 1), np.zeros(len(rows), int)

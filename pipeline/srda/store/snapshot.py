@@ -89,6 +89,13 @@ class Snapshot:
                 first = max(start, segment.start)
                 yield first, self.segment(segment).slice(first - segment.start)
 
+    def numbered(self, numbers: Array) -> Iterator[pa.Table]:
+        """The ledger rows with these ascending numbers, a segment at a time."""
+        for start, table in self.ledger():
+            yield table.take(
+                numbers[(start <= numbers) & (numbers < start + table.num_rows)] - start
+            )
+
     def segment(self, segment: Segment) -> pa.Table:
         erased = np.isin(np.arange(segment.start, segment.end), self.blanking)
         return blanked(table_from(self.file(segment.file)), erased)
